@@ -77,6 +77,34 @@ def reference(ctx: Context, order: Order) -> Order:
     return ctx.child(payment, checked).result() if decision["approved"] else checked
 
 
+def _paid(ctx: Context, order: Order) -> Order:
+    return ctx.step(pay, order)
+
+
+@app.workflow
+def reference_with_branch(ctx: Context, order: Order) -> Order:
+    """The reference workflow with a branch in the child's place."""
+    checked = ctx.step(check, order)
+    decision = ctx.task(approval, checked, timeout=timedelta(days=3)).result()
+    return ctx.branch("payment", _paid, checked).result() if decision["approved"] else checked
+
+
+@app.workflow
+def ten_steps(ctx: Context, order: Order) -> Order:
+    """Nine steps; one task with a timeout, announced by webhook; and a tenth step."""
+    for _ in range(9):
+        order = ctx.step(check, order)
+    decision = ctx.task(approval, order, timeout=timedelta(days=3)).result()
+    return ctx.step(pay, order) if decision["approved"] else order
+
+
+@app.workflow
+def map_of_100(ctx: Context, order: Order) -> int:
+    """A hundred steps, 20 at a time."""
+    orders = [order | {"number": number} for number in range(100)]
+    return sum(checked["number"] for checked in ctx.map(check, orders, concurrency=20))
+
+
 @app.workflow
 def steps(ctx: Context, count: int) -> int:
     """Waits at the end, so that each wake replays all its steps."""
