@@ -47,17 +47,28 @@ def metering(system: System, *, writes: bool = True) -> Iterator[Meter]:
         meter.detach()
 
 
-def reference_run(system: System) -> Usage:
+def reference_run(system: System, workflow: str = "reference") -> Usage:
     """The usage of one run from dispatch to purge, in warm processes, less that of idle ticks."""
-    _resume(system, _park(system))
+    _run(system, workflow)
     _outlast_retention(system)
     with metering(system) as meter:
         _outlast_retention(system)
         idle = meter.take()
-        _resume(system, _park(system))
+        _run(system, workflow)
         _outlast_retention(system)
         usage = meter.take() - idle
     _assert_purged(system)
+    return usage
+
+
+def completion_to_finish(system: System) -> Usage:
+    """The usage of the reference workflow from its task's completion to its end, in warm processes."""
+    _run(system, "reference")
+    task = _park(system)
+    with metering(system) as meter:
+        _resume(system, task)
+        usage = meter.take()
+    assert system.output(task.instance_id)["paid"]
     return usage
 
 
@@ -165,9 +176,20 @@ def fan_out(system: System, workflow: str, count: int, order: str, at_once: int 
     return FanOut(usage["read_units"], cpu_seconds, sum(wake["pk"].endswith(f"/{run}") for wake in wakes))
 
 
+def _run(system: System, workflow: str) -> None:
+    """Start a run, and approve its task if it announces one."""
+    announced = len(system.webhooks)
+    run = system.start(workflow, effects.order(1))
+    if len(system.webhooks) > announced:
+        _resume(system, _announced_task(system, run))
+
+
 def _park(system: System) -> Task:
-    """Start a run and return its task, taken from the webhook so that finding it is not billed."""
-    run = system.start("reference", effects.order(1))
+    return _announced_task(system, system.start("reference", effects.order(1)))
+
+
+def _announced_task(system: System, run: str) -> Task:
+    """A run's task, taken from the last webhook so that finding it is not billed."""
     return Task(system.webhooks[-1].payload["taskId"], "approval", None, run, system.tenant)
 
 
