@@ -56,6 +56,7 @@ class Earmark(Construct):
         security_groups: the worker's security groups. Else one is made, which allows all outbound traffic.
         tracing: whether Lambda sends each function's invocations to X-Ray, and lets its code send spans.
         log_retention: how long logs are kept.
+        system_log_level: Lambda's own lines. WARN has its failures, and INFO reports on every invocation.
         alarm_topic: where alarms are announced.
         removal_policy: what becomes of the tables, the keys and the logs when the stack is deleted.
             By default they are kept, unless the deploy that made them failed.
@@ -83,6 +84,7 @@ class Earmark(Construct):
         security_groups: Sequence[ec2.ISecurityGroup] | None = None,
         tracing: bool | lambda_.Tracing = False,
         log_retention: logs.RetentionDays = logs.RetentionDays.ONE_MONTH,
+        system_log_level: lambda_.SystemLogLevel = lambda_.SystemLogLevel.WARN,
         alarm_topic: sns.ITopic | None = None,
         removal_policy: RemovalPolicy = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
     ) -> None:
@@ -143,6 +145,7 @@ class Earmark(Construct):
                 settings=settings,
                 environment=environment,
                 log_retention=log_retention,
+                system_log_level=system_log_level,
                 removal_policy=removal_policy,
             ),
         )

@@ -35,6 +35,7 @@ class Shared:
     settings: Settings
     environment: Mapping[str, str]
     log_retention: logs.RetentionDays
+    system_log_level: lambda_.SystemLogLevel
     removal_policy: RemovalPolicy
 
 
@@ -71,6 +72,9 @@ def _function(
         isinstance(trigger, QueueTrigger) for trigger in declared.triggers
     )
     network = shared.network if declared.name == resources.WORKER.name else Network()
+    environment = {**shared.environment, **options.environment}
+    # Lambda takes a line with no level for INFO, so any higher level would drop the embedded metrics.
+    debug = environment.get("POWERTOOLS_LOG_LEVEL", "").upper() == "DEBUG"
     function = lambda_.Function(
         group,
         "Function",
@@ -82,11 +86,14 @@ def _function(
         handler=declared.handler,
         role=role,
         log_group=log,
+        logging_format=lambda_.LoggingFormat.JSON,  # Only in this format can Lambda's own lines be filtered.
+        system_log_level_v2=shared.system_log_level,
+        application_log_level_v2=lambda_.ApplicationLogLevel["DEBUG" if debug else "INFO"],
         memory_size=declared.memory_mb,
         timeout=Duration.seconds(declared.timeout_seconds),
         reserved_concurrent_executions=options.reserved_concurrency,
         recursive_loop=lambda_.RecursiveLoop.ALLOW if in_loop else None,
-        environment={**shared.environment, **options.environment},
+        environment=environment,
         tracing=shared.tracing,
         vpc=network.vpc,
         vpc_subnets=network.subnets,

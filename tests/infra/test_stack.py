@@ -96,13 +96,14 @@ def tuned(tmp_path_factory):
         timeout=Duration.minutes(15),
         reserved_concurrency=60,
         max_concurrency=50,
-        environment={"ONLY": "worker"},
+        environment={"ONLY": "worker", "POWERTOOLS_LOG_LEVEL": "debug"},
     )
     earmark = add_earmark(
         stack,
         functions={"worker": worker},
         environment={
             "COLOUR": "green",
+            "POWERTOOLS_LOG_LEVEL": "ERROR",
             "EARMARK_TICK_SECONDS": "120",
             "EARMARK_METRICS_NAMESPACE": "Acme",
             "EARMARK_PUBLIC_URL": "https://flows.example.com",
@@ -112,6 +113,7 @@ def tuned(tmp_path_factory):
         rate_limit=7,
         burst_limit=9,
         log_retention=logs.RetentionDays.ONE_WEEK,
+        system_log_level=lambda_.SystemLogLevel.INFO,
         alarm_topic=sns.Topic(stack, "Pager"),
         removal_policy=RemovalPolicy.DESTROY,
     )
@@ -260,6 +262,16 @@ def test_the_api_is_throttled_and_logs_no_credential(default):
     assert "$context.requestId" in json.loads(stage["AccessLogSettings"]["Format"]).values()
     assert not re.search("query|header|authoriz", stage["AccessLogSettings"]["Format"], re.IGNORECASE)
     assert [group["RetentionInDays"] for group in default.all("Logs::LogGroup")] == [30] * (len(NAMES) + 1)
+
+
+def test_lambda_logs_only_its_failures_and_lets_the_metrics_through(default, tuned):
+    def levels(synthesized, name):
+        config = synthesized.function(name)["LoggingConfig"]
+        return config["LogFormat"], config["SystemLogLevel"], config["ApplicationLogLevel"]
+
+    assert {levels(default, name) for name in NAMES} == {("JSON", "WARN", "INFO")}
+    assert levels(tuned, "worker") == ("JSON", "INFO", "DEBUG")
+    assert levels(tuned, "api") == ("JSON", "INFO", "INFO")
 
 
 def test_alarms_watch_this_deployments_metrics(default):

@@ -80,7 +80,8 @@ def test_only_a_detached_child_outlives_its_parent(system):
     assert system.output(detached) == "alone"
 
 
-def test_a_doubled_report_counts_once(system):
+def test_a_doubled_report_counts_once(system, caplog):
+    caplog.set_level("DEBUG", "earmark")
     run = system.start(parent)
     task = system.task()
     refusals = []

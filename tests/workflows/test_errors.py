@@ -337,7 +337,7 @@ def chatty(ctx: Context) -> str:
 
 def test_logging_never_raises_and_loses_no_field(system):
     assert system.output(system.start(chatty)) == "logged"
-    lines = [line for line in system.logs if line["location"].startswith("chatty:")]
+    lines = [line for line in system.logs if line.get("location", "").startswith("chatty:")]
     assert [line["message"] for line in lines[:5]] == ["named", "%d rows no number", "odd", "%s", "1 of 2"]
     named = {"filename_": "a.csv", "name_": "n", "level_": 3, "msg_": "m", "self": 1, "args_": 2, "rows": 5}
     assert lines[0].items() >= (named | {"level": "INFO"}).items()

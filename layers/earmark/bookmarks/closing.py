@@ -9,7 +9,7 @@ from pynamodb.expressions.update import Action
 from earmark.bookmarks import mailboxes
 from earmark.core.failures import failure
 from earmark.core.runtime import Runtime
-from earmark.core.telemetry import log
+from earmark.core.telemetry import log_outcome
 from earmark.messaging import queues
 from earmark.runs.operations import NOT_CLOSED, BookmarkKind, Operation, State
 from earmark.storage import due, listings
@@ -94,7 +94,8 @@ def after_close(rt: Runtime, bookmark: Operation, *, by_worker: bool = False) ->
     if due.lane_of(bookmark) == Lane.RESUME and not by_worker:
         queues.wake(rt, bookmark)
     ids = {"tenant_id": bookmark.tenant, "instance_id": bookmark.instance_id}
-    log.info(f"{bookmark.kind} {bookmark.state}", extra={"operation": bookmark.name, **ids})
+    child_finished = bool(bookmark.child_id) and bookmark.state == State.COMPLETED  # It logs that itself.
+    log_outcome(f"{bookmark.kind} {bookmark.state}", routine=child_finished, operation=bookmark.name, **ids)
     mailboxes.withdraw(bookmark)
 
 

@@ -1,5 +1,6 @@
 """`earmark dev`: the whole system on this machine."""
 
+import os
 import signal
 import time
 from pathlib import Path
@@ -58,6 +59,7 @@ def dev(
         endpoint_url=endpoint_url,
         reload=reload,
     )
+    os.environ.setdefault("POWERTOOLS_LOG_LEVEL", "DEBUG")  # A line for each step, too.
     interrupt_once()
     with Terminal() as terminal:
         try:

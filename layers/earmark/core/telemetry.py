@@ -2,15 +2,18 @@
 
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from aws_lambda_powertools import Logger
+from aws_lambda_powertools.logging.formatter import LambdaPowertoolsFormatter
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 from botocore.exceptions import ClientError
 from pynamodb.exceptions import PynamoDBException
@@ -19,6 +22,7 @@ from earmark.core import failures
 from earmark.core.settings import Settings
 
 _RUN_IDS = ("tenant_id", "instance_id", "step", "trace_id")
+_OWN_CODE = f"{Path(__file__).parents[1]}{os.sep}"
 
 _fields: ContextVar[Mapping[str, str]] = ContextVar("earmark_log_fields", default=MappingProxyType({}))
 
@@ -29,7 +33,29 @@ def _add_fields(record: logging.LogRecord) -> bool:
     return True
 
 
-log = Logger(service="earmark", utc=True)
+class _BriefFormatter(LambdaPowertoolsFormatter):
+    """Leaves out what an operator can find without it, since CloudWatch bills by the byte."""
+
+    def serialize(self, log: Any) -> str:
+        spare = {"location", "timestamp"}  # The message tells the place, and CloudWatch stamps each line.
+        if "instance_id" in log:
+            spare |= {"route", "key_id"}  # They are on the `request` line with the same request id.
+        if "Sampled=1" not in os.environ.get("_X_AMZN_TRACE_ID", ""):
+            spare.add("xray_trace_id")  # Lambda makes one even if X-Ray records nothing.
+        return self.json_serializer({name: value for name, value in log.items() if name not in spare})
+
+
+class _Formatter(LambdaPowertoolsFormatter):
+    """Writes Earmark's routine lines briefly. Warnings, errors and the app's own lines have every field."""
+
+    _brief = _BriefFormatter()
+
+    def format(self, record: logging.LogRecord) -> str:
+        routine = record.levelno <= logging.INFO and record.pathname.startswith(_OWN_CODE)
+        return self._brief.format(record) if routine else super().format(record)
+
+
+log = Logger(service="earmark", logger_formatter=_Formatter(utc=True, use_rfc3339=True))
 log.registered_handler.addFilter(_add_fields)
 
 
@@ -60,6 +86,11 @@ def add_ids_to_other_loggers() -> None:
         return record
 
     logging.Logger.makeRecord = with_ids  # type: ignore[method-assign]
+
+
+def log_outcome(message: str, *, routine: bool, **fields: object) -> None:
+    """Log at INFO, or at DEBUG if the outcome is the usual one, which the journal or another line shows."""
+    (log.debug if routine else log.info)(message, extra=fields, stacklevel=3)
 
 
 def request_id() -> str | None:

@@ -50,9 +50,6 @@ def interpret(output: str) -> Line | None:
         return Line(output) if output.strip() else None
     if record["message"] == "request" and "status" in record:
         return _request(record)
-    fields = [value for name, value in record.items() if name not in _HIDDEN]
-    if fields and all(value == {} for value in fields):
-        return None  # A processor's counts for an idle tick.
     names = [*(n for n in _FIRST if n in record), *(n for n in record if n not in _FIRST)]
     details = [
         f"{_LABELS.get(name, name)}={_shown(record[name])}"

@@ -113,7 +113,8 @@ def draft(rt: Runtime, tenant: str, request: Start) -> Head:
 
 
 def note_start(head: Head) -> None:
-    log.info("run started", tenant_id=head.tenant, instance_id=head.id, workflow=head.workflow)
+    parent = heads.instance_id_of(head.parent_pk) if head.parent_pk else None
+    log.info("run started", tenant_id=head.tenant, instance_id=head.id, workflow=head.workflow, parent=parent)
     with suppress(*AWS_ERRORS, Contention):  # The run's worker writes those that are missing.
         tags.index(head)
 

@@ -7,7 +7,7 @@ from typing import Any
 from earmark.bookmarks import tasks, timers
 from earmark.core.clock import milliseconds, to_ms
 from earmark.core.errors import Invalid
-from earmark.core.telemetry import log
+from earmark.core.telemetry import log_outcome
 from earmark.outbox.commands import Command
 from earmark.runs.operations import Operation, State
 from earmark.storage import due
@@ -38,7 +38,8 @@ def commit(replay: Replay, site: Site, row: Operation, commands: Sequence[Comman
         due.mark(row, Lane.TIMER, deadline)
     replay.commit(site, row, commands)
     timers.notify_at_deadline(replay.rt, row)
-    log.info(f"{row.kind} opened", operation=row.name, operation_id=row.child_id or row.id)
+    opened = {"operation": row.name, "operation_id": row.child_id or row.id}
+    log_outcome(f"{row.kind} opened", routine=bool(row.child_id), **opened)  # A child logs its own start.
     return row
 
 

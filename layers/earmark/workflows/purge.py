@@ -104,7 +104,7 @@ def _purge(rt: Runtime, head: Head) -> Outcome:
                 queues.hand_over(rt, Lane.PURGE, [due.hit_for(head)])
             return Outcome.DEFERRED
     transitions.remove(rt, head, REDELIVERY_MS)
-    telemetry.log.info("run purged", instance_id=head.id)
+    telemetry.log.debug("run purged", instance_id=head.id)
     return Outcome.DELIVERED
 
 

@@ -50,7 +50,8 @@ def run(rt: Runtime) -> dict[str, int]:
     oldest = min([began, *(hit.due_at for hit in found if hit not in tally.ignored)])
     counts = {name: tally.counts[name] for name in METRICS}
     telemetry.emit(rt.settings, "reconciler", {**counts, "OldestOverdueSeconds": (began - oldest) / SECOND})
-    telemetry.log.info("reconciled", counts=dict(+tally.counts), refusals=dict(tally.refusals))
+    if +tally.counts or tally.refusals:
+        telemetry.log.info("reconciled", counts=dict(+tally.counts), refusals=dict(tally.refusals))
     return counts
 
 

@@ -288,7 +288,9 @@ class StepFuture(RowFuture):
             self._fail(number, failure(type(refusal).__name__, str(refusal)), final=True)
             return
         if self.writer.complete(number, data):
-            telemetry.log.info("step completed", operation=self.spec.name, attempt=number)
+            telemetry.log_outcome(
+                "step completed", routine=number == 1, operation=self.spec.name, attempt=number
+            )
 
     def _raised(self, attempt: Attempt, error: BaseException) -> None:
         number, verdict = attempt.step.attempt, retrying.verdict(self.spec.retry, error)
