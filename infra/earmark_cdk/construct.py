@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jsii
 from aws_cdk import CfnOutput, RemovalPolicy, Stack
+from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
@@ -57,6 +58,8 @@ class Earmark(Construct):
         tracing: whether Lambda sends each function's invocations to X-Ray, and lets its code send spans.
         log_retention: how long logs are kept.
         system_log_level: Lambda's own lines. WARN has its failures, and INFO reports on every invocation.
+        monitoring: whether to make the alarms and the dashboard, and write the metrics that they read.
+            Without them `alarms` is empty and `dashboard` is None.
         alarm_topic: where alarms are announced.
         removal_policy: what becomes of the tables, the keys and the logs when the stack is deleted.
             By default they are kept, unless the deploy that made them failed.
@@ -85,6 +88,7 @@ class Earmark(Construct):
         tracing: bool | lambda_.Tracing = False,
         log_retention: logs.RetentionDays = logs.RetentionDays.ONE_MONTH,
         system_log_level: lambda_.SystemLogLevel = lambda_.SystemLogLevel.WARN,
+        monitoring: bool = True,
         alarm_topic: sns.ITopic | None = None,
         removal_policy: RemovalPolicy = RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE,
     ) -> None:
@@ -92,6 +96,7 @@ class Earmark(Construct):
         environment, functions = environment or {}, functions or {}
         settings = options.parse_settings(environment)
         options.check_function_names(functions)
+        options.check_monitoring(monitoring, alarm_topic, settings)
         chosen = {f: functions.get(f.name, FunctionOptions()) for f in resources.FUNCTIONS}
         declared = {options.apply(function, given): given for function, given in chosen.items()}
         worker_seconds = str(options.apply(resources.WORKER, chosen[resources.WORKER]).timeout_seconds)
@@ -132,6 +137,8 @@ class Earmark(Construct):
             "worker_timeout_seconds": worker_seconds,
             "longest_timeout_seconds": str(max(function.timeout_seconds for function in declared)),
         }
+        if not monitoring:
+            derived["metrics_enabled"] = "false"
         environment = {**{variable(setting): value for setting, value in derived.items()}, **environment}
         self.functions = lambdas.create(
             self,
@@ -149,22 +156,25 @@ class Earmark(Construct):
                 removal_policy=removal_policy,
             ),
         )
-        monitoring = Monitoring(
-            self,
-            "Monitoring",
-            namespace=environment[variable("metrics_namespace")],
-            deployment=environment[variable("deployment")],
-            settings=settings,
-            storage=storage,
-            gateway=gateway,
-            functions=self.functions,
-            topic=alarm_topic,
-        )
+        self.alarms: dict[str, cloudwatch.Alarm] = {}
+        self.dashboard: cloudwatch.Dashboard | None = None
+        if monitoring:
+            watching = Monitoring(
+                self,
+                "Monitoring",
+                namespace=environment[variable("metrics_namespace")],
+                deployment=environment[variable("deployment")],
+                settings=settings,
+                storage=storage,
+                gateway=gateway,
+                functions=self.functions,
+                topic=alarm_topic,
+            )
+            self.alarms, self.dashboard = watching.alarms, watching.dashboard
 
         self.url = environment[variable("public_url")]
         self.api, self.stage, self.layer = gateway.api, gateway.stage, assets.layer
         self.tables, self.queues, self.keys = storage.tables, storage.queues, storage.keys
-        self.alarms, self.dashboard = monitoring.alarms, monitoring.dashboard
 
         self._sources = SourceQueues(
             self.functions[resources.SOURCES.name], chosen[resources.SOURCES], assets.sources

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 from aws_cdk import Duration, Token
+from aws_cdk import aws_sns as sns
 
 from earmark.core import resources
 from earmark.core.errors import ConfigurationError
@@ -50,6 +51,18 @@ def check_function_names(names: Iterable[str]) -> None:
     for name in names:
         if name not in known:
             raise ConfigurationError(f"There is no function {name!r}. There are: {', '.join(known)}.")
+
+
+def check_monitoring(monitoring: bool, alarm_topic: sns.ITopic | None, settings: Settings) -> None:
+    if alarm_topic and not monitoring:
+        raise ConfigurationError(
+            "With monitoring=False there are no alarms, so alarm_topic would hear nothing. Remove it."
+        )
+    if monitoring and not settings.metrics_enabled:
+        raise ConfigurationError(
+            f"The alarms need the metrics that {variable('metrics_enabled')} switches off. "
+            "Give monitoring=False instead, which leaves out both."
+        )
 
 
 def apply(function: Function, options: FunctionOptions) -> Function:

@@ -119,6 +119,13 @@ def test_the_dashboard_still_counts_runs_and_webhooks(system):
     assert sum(sum(m.get("Delivered", [])) for m in metrics if m["service"] == "outbox") == 1
 
 
+def test_with_metrics_switched_off_a_run_and_the_ticks_write_none_and_the_log_stays(system):
+    system.redeploy(workloads.app, metrics_enabled=False)
+    lines, metrics = written(system, lambda: (reference_run(system), outlast_retention(system)))
+    assert metrics == []
+    assert lines[-1]["message"] == "run finished"
+
+
 def test_failures_and_the_apps_own_lines_are_whole():
     attempts.clear()
     with System(app) as system:

@@ -1,12 +1,11 @@
-"""What the construct puts in the template. One module, since starting the CDK takes seconds."""
+"""What the construct puts in the template. Its alarms are in test_monitoring.py."""
 
 import json
 import re
-from pathlib import Path
 
 import cfnlint.api
 import pytest
-from aws_cdk import App, Duration, RemovalPolicy, Stack, Validations
+from aws_cdk import Duration, RemovalPolicy, Validations
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_kms as kms
 from aws_cdk import aws_lambda as lambda_
@@ -19,63 +18,14 @@ from aws_cdk.assertions import Annotations, Match
 from cdk_nag import AwsSolutionsChecks
 
 from earmark.api import table
-from earmark.connections.reconciler import tick
 from earmark.core import resources
 from earmark.core.errors import ConfigurationError
 from earmark.core.settings import Settings
-from earmark_cdk import Earmark, FunctionOptions
+from earmark_cdk import FunctionOptions
 from tests.compatibility import python_surface, write_snapshots
+from tests.infra.templates import HERE, NAMES, Synthesized, add_earmark, new_stack
 
-HERE = Path(__file__).parent
-NAMES = {function.name for function in resources.FUNCTIONS}
 SCHEDULED = {"outbox_processor", "bookmark_processor", "scheduler", "reconciler", "tenants"}
-
-
-def new_stack(folder, name="Test"):
-    return Stack(App(outdir=str(folder), context={"aws:cdk:bundling-stacks": []}), name)
-
-
-def add_earmark(stack, id="Earmark", **options):
-    return Earmark(stack, id, **{"app": "app:app", "code": HERE, **options})
-
-
-class Synthesized:
-    def __init__(self, stack):
-        self.template = stack.node.root.synth().get_stack_by_name(stack.stack_name).template
-        self.resources = self.template["Resources"]
-        self.functions = {
-            resource["Properties"]["Handler"].split(".")[1]: id
-            for id, resource in self.resources.items()
-            if resource["Type"] == "AWS::Lambda::Function"
-        }
-
-    def all(self, kind):
-        return [r["Properties"] for r in self.resources.values() if r["Type"] == f"AWS::{kind}"]
-
-    def named(self, part):
-        (found,) = [r for id, r in self.resources.items() if re.fullmatch(rf"\w*{part}[0-9A-F]{{8}}", id)]
-        return found
-
-    def function(self, name):
-        return self.resources[self.functions[name]]["Properties"]
-
-    def variables(self, name):
-        return self.function(name)["Environment"]["Variables"]
-
-    def attached(self, kind, name):
-        return [found for found in self.all(kind) if f'"{self.functions[name]}"' in json.dumps(found)]
-
-    def statements(self, name):
-        role = {"Ref": self.function(name)["Role"]["Fn::GetAtt"][0]}
-        policies = [policy for policy in self.all("IAM::Policy") if role in policy["Roles"]]
-        return [statement for policy in policies for statement in policy["PolicyDocument"]["Statement"]]
-
-    def actions(self, name, resource):
-        on_it = [s for s in self.statements(name) if resource in json.dumps(s["Resource"])]
-        return {a for s in on_it for a in ([s["Action"]] if isinstance(s["Action"], str) else s["Action"])}
-
-    def who_may(self, action, resource):
-        return {name for name in NAMES if action in self.actions(name, resource)}
 
 
 @pytest.fixture(scope="module")
@@ -274,45 +224,6 @@ def test_lambda_logs_only_its_failures_and_lets_the_metrics_through(default, tun
     assert levels(tuned, "api") == ("JSON", "INFO", "INFO")
 
 
-def test_alarms_watch_this_deployments_metrics(default):
-    alarms = default.all("CloudWatch::Alarm")
-    ours = {
-        (alarm["MetricName"], *(dimension["Value"] for dimension in alarm["Dimensions"]))
-        for alarm in alarms
-        if alarm["Namespace"] == "Earmark"
-    }
-    assert ours >= {
-        ("DeadLetters", "Test/Earmark", "dead-letters"),
-        ("OldestOverdueSeconds", "Test/Earmark", "outbox"),
-        ("OldestOverdueSeconds", "Test/Earmark", "bookmarks"),
-        ("RecoveryRequired", "Test/Earmark", "reconciler"),
-    }
-    for name in NAMES:
-        watched = [alarm["MetricName"] for alarm in default.attached("CloudWatch::Alarm", name)]
-        assert watched == ["Errors", "Throttles"]
-    assert all(alarm["AlarmDescription"] for alarm in alarms)
-    assert "RunsFinished" in json.dumps(default.all("CloudWatch::Dashboard"))
-
-
-def test_every_alarm_on_the_reconciler_names_a_metric_that_it_writes(default):
-    alarms = default.all("CloudWatch::Alarm")
-    service = {"Name": "service", "Value": "reconciler"}
-    watched = {alarm["MetricName"] for alarm in alarms if service in alarm.get("Dimensions", [])}
-    assert watched - set(tick.METRICS) == {
-        "OldestOverdueSeconds",
-        "InvalidClient",
-        "UnrecognizedRefusals",
-    }
-
-
-@pytest.mark.parametrize("metric", ["UnrecognizedRefusals", "UnknownOffboarding", "FailedOffboarding"])
-def test_one_failure_that_retries_may_never_cure_raises_an_alarm(default, metric):
-    alarm = default.named(f"Monitoring{metric}")["Properties"]
-    assert alarm["MetricName"] == metric
-    assert {"Name": "service", "Value": "reconciler"} in alarm["Dimensions"]
-    assert (alarm["Statistic"], alarm["Threshold"], alarm["EvaluationPeriods"]) == ("Sum", 1, 1)
-
-
 def test_nothing_has_a_name_that_a_second_stack_would_clash_with(default):
     names = {key for r in default.resources.values() for key in r["Properties"] if key.endswith("Name")}
     assert names == {"Name", "StageName", "PolicyName", "MetricName", "FunctionName", "LogGroupName"}
@@ -371,18 +282,6 @@ def test_the_access_log_takes_no_room_in_the_accounts_log_policy(default):
     (stage,) = default.all("ApiGatewayV2::Stage")
     log = default.resources[stage["AccessLogSettings"]["DestinationArn"]["Fn::GetAtt"][0]]
     assert log["Properties"]["LogGroupName"]["Fn::Join"][1][0].startswith("/aws/vendedlogs/")
-
-
-def test_an_alarm_that_fires_on_silence_is_made_after_the_schedules(default):
-    first = {id for id, r in default.resources.items() if r["Type"] == "AWS::Events::Rule"}
-    first |= set(default.functions.values())
-    alarms = [r for r in default.resources.values() if r["Properties"].get("TreatMissingData") == "breaching"]
-    assert len(alarms) == 3
-    assert all(first <= set(alarm["DependsOn"]) for alarm in alarms)
-
-
-def test_an_alarm_also_says_when_it_is_over(tuned):
-    assert all(alarm["OKActions"] == alarm["AlarmActions"] for alarm in tuned.all("CloudWatch::Alarm"))
 
 
 def test_queues_are_polled_no_faster_than_reserved_concurrency_allows(default, tmp_path):

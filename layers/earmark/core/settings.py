@@ -42,6 +42,7 @@ class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     """Raise it for more write throughput. Never lower it: rows in the upper shards would not be found."""
     resend_after_seconds: float = Field(30, gt=0, le=3600)
     batch_concurrency: int = Field(10, ge=1, le=100)
+    metrics_enabled: bool = True
     metrics_namespace: str = Field("Earmark", min_length=1, max_length=255)
     deployment: str = Field("local", min_length=1, max_length=255)
     """The dimension that tells one deployment's metrics from another's."""

@@ -131,6 +131,8 @@ def emit(settings: Settings, component: str, values: Mapping[str, float]) -> Non
 
     A count of zero is left out: CloudWatch bills a metric for each hour in which it gets a value.
     """
+    if not settings.metrics_enabled:
+        return
     metrics = EphemeralMetrics(namespace=settings.metrics_namespace, service=component)
     metrics.add_dimension("deployment", settings.deployment)
     for name, value in values.items():
