@@ -62,12 +62,14 @@ format: $(READY)
 bench: $(READY) $(if $(filter peers,$(or $(filter-out --%,$(BENCH)),peers)),.venv-peers/installed)
 	$(BIN)/python -m benchmarks $(BENCH)
 
-# The peers stay out of Earmark's own environment. Temporal's server needs micromamba, or TEMPORAL_CLI.
+# The peers stay out of Earmark's own environment. Their servers need micromamba, or TEMPORAL_CLI and POSTGRES_BIN.
 .venv-peers/installed: benchmarks/peers.txt | $(READY)
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-peers
 	$(BIN)/uv pip install --quiet --python .venv-peers --requirement benchmarks/peers.txt
 	test -n "$(TEMPORAL_CLI)" || micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-temporal" \
 		--override-channels --channel conda-forge temporalio-cli=1.7.0
+	test -n "$(POSTGRES_BIN)" || micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-postgres" \
+		--override-channels --channel conda-forge postgresql=17.10
 	touch $@
 
 # The slow checks of deploying. They download packages, and reach no AWS account. See CONTRIBUTING.md.

@@ -1,9 +1,10 @@
 """Drives and times an engine. It uses only the standard library, since the peers' environment runs it."""
 
+import argparse
+import itertools
 import json
 import os
 import statistics
-import sys
 import tempfile
 import threading
 import time
@@ -11,34 +12,43 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Protocol
 
-from benchmarks import effects
+from benchmarks import effects, processes
 from benchmarks.effects import Order
 
 CLIENT_THREADS = 8
 TIMEOUT_SECONDS = 600
+CPU_PREFIX = "cpu_ms_in_"
+"""Begins the name of each figure that is a part's CPU time for one resume."""
+_LONGEST_PAUSE_SECONDS = 0.2
+
+Figures = dict[str, float]
 
 
 class Engine(Protocol):
-    def start(self, order: Order) -> Any:
+    def start(self, workflow: str, input: Any) -> Any:
         """Start a run, and return whatever `output` needs to find it."""
 
     def complete(self, task_id: str) -> None:
         """Complete a task. It is called twice for each."""
 
-    def output(self, run: Any) -> Order:
+    def output(self, run: Any) -> Any:
         """Wait until the run has finished."""
 
-    def observe(self) -> dict[str, Any]:
+    def observe(self) -> Figures:
         """Figures to note while every run waits."""
         return {}
 
-    def cpu_seconds(self) -> dict[str, float]:
-        """So far, for each part of the engine that is to be profiled."""
-        return {}
+    def cpu_seconds(self) -> Figures:
+        """So far, for each part of the engine."""
+        parts = {"worker and driver": time.process_time()}
+        if servers := processes.children(os.getpid()):
+            parts["server"] = sum(map(processes.family_cpu_seconds, servers))
+        return parts
 
 
 class Inbox(ThreadingHTTPServer):
@@ -73,61 +83,96 @@ class _Announcement(BaseHTTPRequestHandler):
 
 
 def main(launch: Callable[[Path], AbstractContextManager[Engine]]) -> None:
-    """Arguments: how many runs to resume at once, and how many one by one."""
-    runs, samples = map(int, sys.argv[1:])
+    """Time the workflows that the command line names, and print the figures of each as JSON."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("workflows", nargs="+", choices=["reference", "ten_steps", "waits_mapped"])
+    parser.add_argument("--together", type=int, default=100, help="how many runs to resume at once")
+    parser.add_argument("--singly", type=int, default=0, help="how many more to resume one by one")
+    parser.add_argument("--maps", type=int, default=1, help="how many runs of waits_mapped to time")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, receiving_announcements() as inbox:
         ledger = Path(folder, "ledger")
+        ledger.touch()
         os.environ["BENCH_LEDGER"] = str(ledger)
         with launch(Path(folder)) as engine:
-            # The first batch is not timed, so that no engine is charged for its lazy imports.
-            _resume_together(engine, inbox, range(CLIENT_THREADS))
-            figures = _resume_together(engine, inbox, range(CLIENT_THREADS, CLIENT_THREADS + runs))
-            total = CLIENT_THREADS + runs + samples
-            if samples:
-                figures |= _resume_singly(engine, inbox, range(total - samples, total))
+            race = _Race(engine, inbox)
+            figures = {
+                name: race.maps(options.maps)
+                if name == "waits_mapped"
+                else race.resumes(name, options.together, options.singly)
+                for name in options.workflows
+            }
         paid = Counter(map(int, ledger.read_text().split()))
-    figures["lost"] = sum(paid[number] == 0 for number in range(total))
-    figures["paid_twice"] = sum(count > 1 for count in paid.values())
+    figures["payments"] = {
+        "lost": sum(paid[number] == 0 for number in inbox.task_ids),
+        "paid_twice": sum(count > 1 for count in paid.values()),
+    }
     print(json.dumps(figures))
 
 
-def _resume_together(engine: Engine, inbox: Inbox, numbers: range) -> dict[str, Any]:
-    runs, start_seconds = _park(engine, inbox, numbers)
-    observed, cpu_before = engine.observe(), engine.cpu_seconds()
-    began = time.perf_counter()
-    with ThreadPoolExecutor(CLIENT_THREADS) as pool:
-        list(pool.map(engine.complete, [inbox.task_ids[number] for number in numbers for _ in range(2)]))
-    for number, run in zip(numbers, runs, strict=True):
-        _verify(number, engine.output(run))
-    seconds = time.perf_counter() - began
-    for part, cpu in engine.cpu_seconds().items():
-        observed[f"{part}_cpu_ms_a_resume"] = 1000 * (cpu - cpu_before[part]) / len(runs)
-    return observed | {"starts_a_second": len(runs) / start_seconds, "resumes_a_second": len(runs) / seconds}
+class _Race:
+    """Times one engine. The first runs of a workflow are not timed, so that lazy imports cost nothing."""
 
+    def __init__(self, engine: Engine, inbox: Inbox) -> None:
+        self._engine, self._inbox = engine, inbox
+        self._numbers = itertools.count()
 
-def _resume_singly(engine: Engine, inbox: Inbox, numbers: range) -> dict[str, Any]:
-    runs, _ = _park(engine, inbox, numbers)
-    times_ms = []
-    for position, (number, run) in enumerate(zip(numbers, runs, strict=True)):
-        # Pauses spread over a second, or an engine that polls would always be met at its worst moment.
-        time.sleep((position + 0.5) / len(runs))
+    def resumes(self, workflow: str, together: int, singly: int) -> Figures:
+        self._resume_together(self._park(workflow, CLIENT_THREADS))
         began = time.perf_counter()
-        engine.complete(inbox.task_ids[number])
-        output = engine.output(run)
-        times_ms.append(1000 * (time.perf_counter() - began))
-        engine.complete(inbox.task_ids[number])
-        _verify(number, output)
-    return {"median_ms": statistics.median(times_ms), "slowest_ms": max(times_ms)}
+        runs = self._park(workflow, together + singly)
+        figures = {"starts_a_second": len(runs) / (time.perf_counter() - began)}
+        time.sleep(1)  # A task is announced a moment before its run has suspended.
+        figures |= self._engine.observe() | self._resume_together(runs[:together])
+        return figures | (self._resume_singly(runs[together:]) if singly else {})
 
+    def maps(self, count: int) -> Figures:
+        self._map()
+        return {"seconds": statistics.median(self._map() for _ in range(count))}
 
-def _park(engine: Engine, inbox: Inbox, numbers: range) -> tuple[list[Any], float]:
-    began = time.perf_counter()
-    with ThreadPoolExecutor(CLIENT_THREADS) as pool:
-        runs = list(pool.map(engine.start, map(effects.order, numbers)))
-    inbox.wait_for(numbers.stop)
-    seconds = time.perf_counter() - began
-    time.sleep(1)  # A task is announced a moment before its run has suspended.
-    return runs, seconds
+    def _map(self) -> float:
+        began = time.perf_counter()
+        total = self._engine.output(self._engine.start("waits_mapped", effects.MAP_STEPS))
+        seconds = time.perf_counter() - began
+        if total != sum(range(effects.MAP_STEPS)):
+            raise AssertionError(f"The map ended with {total!r}.")
+        if seconds < effects.WAIT_SECONDS * effects.MAP_STEPS / effects.MAP_CONCURRENCY:
+            raise AssertionError(f"The map took {seconds:.2f} s, so it ran too many steps at a time.")
+        return seconds
+
+    def _park(self, workflow: str, count: int) -> list[tuple[int, Any]]:
+        """Start runs, and wait until each has announced its task. Returns each with its order's number."""
+        numbers = list(itertools.islice(self._numbers, count))
+        with ThreadPoolExecutor(CLIENT_THREADS) as pool:
+            runs = list(pool.map(partial(self._engine.start, workflow), map(effects.order, numbers)))
+        self._inbox.wait_for(numbers[-1] + 1)
+        return list(zip(numbers, runs, strict=True))
+
+    def _resume_together(self, runs: list[tuple[int, Any]]) -> Figures:
+        task_ids = [self._inbox.task_ids[number] for number, _ in runs for _ in range(2)]
+        cpu_before = self._engine.cpu_seconds()
+        began = time.perf_counter()
+        with ThreadPoolExecutor(CLIENT_THREADS) as pool:
+            list(pool.map(self._engine.complete, task_ids))
+        for number, run in runs:
+            _verify(number, self._engine.output(run))
+        figures = {"resumes_a_second": len(runs) / (time.perf_counter() - began)}
+        for part, seconds in self._engine.cpu_seconds().items():
+            figures[f"{CPU_PREFIX}{part}"] = 1000 * (seconds - cpu_before[part]) / len(runs)
+        return figures
+
+    def _resume_singly(self, runs: list[tuple[int, Any]]) -> Figures:
+        times_ms = []
+        for position, (number, run) in enumerate(runs, 1):
+            # Pauses of every length, or an engine's timers would always be met at the same moment.
+            time.sleep(_LONGEST_PAUSE_SECONDS * position / len(runs))
+            began = time.perf_counter()
+            self._engine.complete(self._inbox.task_ids[number])
+            output = self._engine.output(run)
+            times_ms.append(1000 * (time.perf_counter() - began))
+            self._engine.complete(self._inbox.task_ids[number])
+            _verify(number, output)
+        return {"median_ms": statistics.median(times_ms), "slowest_ms": max(times_ms)}
 
 
 def _verify(number: int, output: Order) -> None:

@@ -1,12 +1,17 @@
-"""What the reference workflow's steps do, the same on every engine."""
+"""What the raced workflows' steps do, the same on every engine."""
 
 import json
 import os
+import time
 import urllib.request
 from pathlib import Path
 from typing import Any
 
 Order = dict[str, Any]
+
+MAP_STEPS = 100
+MAP_CONCURRENCY = 20
+WAIT_SECONDS = 0.1
 
 DECISION = {"approved": True, "note": "Within this quarter's budget for the team, as agreed. " * 3}
 
@@ -28,6 +33,11 @@ def announce(order: Order, task_id: str) -> None:
     """For the engines that have no webhook of their own."""
     body = json.dumps({"payload": {"taskId": task_id, "taskPayload": order}}).encode()
     urllib.request.urlopen(os.environ["BENCH_WEBHOOK_URL"], body, timeout=30).close()
+
+
+def wait_100_ms(number: int) -> int:
+    time.sleep(WAIT_SECONDS)
+    return number
 
 
 def pay(order: Order) -> Order:

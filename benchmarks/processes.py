@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,14 +26,22 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
+def family_cpu_seconds(pid: int) -> float:
+    """The CPU time of a process and of all its descendants."""
+    try:
+        return cpu_seconds(pid) + sum(map(family_cpu_seconds, children(pid)))
+    except (FileNotFoundError, ProcessLookupError):
+        return 0  # It has just ended.
+
+
 def own_cpu_seconds(event: object, context: object) -> float:
     """A handler that returns its sandbox's CPU time, more precisely than /proc does."""
     return time.process_time()
 
 
 def children(pid: int) -> list[int]:
-    return [
-        int(child)
-        for file in Path(f"/proc/{pid}/task").glob("*/children")
-        for child in file.read_text().split()
-    ]
+    found: list[int] = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # The thread has just ended.
+            found += map(int, (thread / "children").read_text().split())
+    return found

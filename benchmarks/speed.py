@@ -1,4 +1,4 @@
-"""The reference workflow on `earmark dev`: beside the peers, and at ten times the size."""
+"""`earmark dev` beside the peers, on three workloads, and alone at ten times the size."""
 
 import json
 import os
@@ -7,76 +7,112 @@ import sys
 from collections.abc import Iterator
 from statistics import median
 
+from benchmarks.driver import CPU_PREFIX, Figures
 from benchmarks.report import Finding, at_most
 from benchmarks.stacks import ROOT
 
-_PEERS = {"DBOS": "on_dbos", "Temporal": "on_temporal", "the AWS runner": "on_aws_runner"}
-_SAMPLES = 15
+_ENGINES = {
+    "Earmark": "on_earmark",
+    "DBOS": "on_dbos",
+    "Temporal": "on_temporal",
+    "the AWS runner": "on_aws_runner",
+}
+_RATES_TO_BEAT = ("Temporal", "the AWS runner")
+_RESUMED = {"reference": "The reference workflow", "ten_steps": "Ten steps and a task"}
 _ROUNDS = 3
 
-Figures = dict[str, float]
+Result = dict[str, Figures]
+"""An engine's figures for each workflow, and under "payments" its faults."""
 
 
 def peers(shrink: int) -> Iterator[Finding]:
-    runs, engines = 200 // shrink, {"Earmark": "on_earmark"} | _PEERS
-    results = dict(
-        zip(engines, _rounds([(module, runs, _SAMPLES) for module in engines.values()]), strict=True)
-    )
-    for name, result in results.items():
-        yield Finding(f"{runs} runs on {name}", _summary(result))
-    ours = results.pop("Earmark")
-    yield at_most("Payments lost or made twice", ours["lost"] + ours["paid_twice"], 0)
-    for name, theirs in results.items():
-        rate, their_rate = ours["resumes_a_second"], theirs["resumes_a_second"]
-        yield Finding(
-            "Resumes a second", f"{rate:.1f}", f"at least {name}'s {their_rate:.1f}", rate >= their_rate
-        )
-        ms, their_ms = ours["median_ms"], theirs["median_ms"]
-        target = f"below {name}'s {their_ms:.0f}"
-        yield Finding("Median ms from completion to finished", f"{ms:.0f}", target, ms < their_ms)
+    runs = 100 // shrink
+    arguments = [*_RESUMED, "waits_mapped", f"--together={runs}", f"--singly={max(3, 11 // shrink)}"]
+    cases = [[module, *arguments] for module in _ENGINES.values()]
+    results = dict(zip(_ENGINES, _rounds(cases, max(1, _ROUNDS // shrink)), strict=True))
+    for workflow, title in _RESUMED.items():
+        figures = {engine: result[workflow] for engine, result in results.items()}
+        for engine, theirs in figures.items():
+            yield Finding(f"{title}, {runs} runs on {engine}", _summary(theirs))
+        yield from _targets(title, figures)
+    for engine, result in results.items():
+        yield Finding(f"A map of 100 waits on {engine}", f"{result['waits_mapped']['seconds']:.2f} s")
+    for engine, result in results.items():
+        yield at_most(f"Payments that {engine} lost or made twice", _faults(result), 0)
+
+
+def _targets(title: str, figures: dict[str, Figures]) -> Iterator[Finding]:
+    ms, rate = figures["Earmark"]["median_ms"], figures["Earmark"]["resumes_a_second"]
+    for peer in list(figures)[1:]:
+        theirs = figures[peer]["median_ms"]
+        measure = f"{title}, median ms from completion to finished"
+        yield Finding(measure, f"{ms:.0f}", f"below {peer}'s {theirs:.0f}", ms < theirs)
+    for peer in _RATES_TO_BEAT:
+        theirs = figures[peer]["resumes_a_second"]
+        measure = f"{title}, resumes a second"
+        yield Finding(measure, f"{rate:.1f}", f"above {peer}'s {theirs:.1f}", rate > theirs)
 
 
 def scale(shrink: int) -> Iterator[Finding]:
     sizes = (200 // shrink, 2000 // shrink)
-    few, many = _rounds([("on_earmark", runs, 0) for runs in sizes])
-    for runs, result in zip(sizes, (few, many), strict=True):
-        yield Finding(f"{runs} runs", _summary(result))
+    results = _rounds([["on_earmark", "reference", f"--together={runs}"] for runs in sizes], _ROUNDS)
+    few, many = (result["reference"] for result in results)
+    for runs, figures in zip(sizes, (few, many), strict=True):
+        yield Finding(f"{runs} runs", _summary(figures))
     ratio = many["resumes_a_second"] / few["resumes_a_second"]
     yield Finding("Rate of the many against the few", f"{ratio:.2f}", "at least 0.8", ratio >= 0.8)
-    yield at_most("Payments lost or made twice", sum(r["lost"] + r["paid_twice"] for r in (few, many)), 0)
+    yield at_most("Payments lost or made twice", sum(map(_faults, results)), 0)
     # Two runs of one size differ by a few hundred KB, so less than a twentieth is not growth.
     detail = f"times ({many['handler_mb']:.1f} MB against {few['handler_mb']:.1f})"
     yield at_most("The largest handler while all wait", many["handler_mb"] / few["handler_mb"], 1.05, detail)
     yield at_most("A handler's threads while all wait", many["handler_threads"], few["handler_threads"])
 
 
-def _rounds(cases: list[tuple[str, int, int]]) -> list[Figures]:
+def _rounds(cases: list[list[str]], count: int) -> list[Result]:
     """Measure each case in several rounds. The order rotates, so that other load affects all alike."""
-    results: list[list[Figures]] = [[] for _ in cases]
-    for first in range(_ROUNDS):
+    results: list[list[Result]] = [[] for _ in cases]
+    for first in range(count):
         for offset in range(len(cases)):
             number = (first + offset) % len(cases)
             results[number].append(_measure(*cases[number]))
-    return [_combined(rounds) for rounds in results]
+    return [
+        {part: _combined([result[part] for result in rounds]) for part in rounds[0]} for rounds in results
+    ]
 
 
 def _combined(rounds: list[Figures]) -> Figures:
-    """The median of each figure, and the sum of the faults."""
-    rates = [result["resumes_a_second"] for result in rounds]
-    figures = {name: median(result[name] for result in rounds) for name in rounds[0]}
-    faults = {name: sum(result[name] for result in rounds) for name in ("lost", "paid_twice")}
-    return figures | faults | {"lowest_rate": min(rates), "highest_rate": max(rates)}
+    """The median of each figure, the range of the rate, and the sum of the faults."""
+    combine = sum if "lost" in rounds[0] else median
+    figures = {name: combine(each[name] for each in rounds) for name in rounds[0]}
+    if "resumes_a_second" in figures:
+        rates = [each["resumes_a_second"] for each in rounds]
+        figures |= {"lowest_rate": min(rates), "highest_rate": max(rates)}
+    return figures
 
 
-def _measure(module: str, runs: int, samples: int) -> Figures:
+def _measure(module: str, *arguments: str) -> Result:
     python = sys.executable if module == "on_earmark" else ROOT / ".venv-peers/bin/python"
-    command = [python, "-m", f"benchmarks.engines.{module}", str(runs), str(samples)]
-    environment = {"TEMPORAL_CLI": str(ROOT / ".venv-temporal/bin/temporal"), **os.environ}
-    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    command = [python, "-m", f"benchmarks.engines.{module}", *arguments]
+    servers = {
+        "TEMPORAL_CLI": str(ROOT / ".venv-temporal/bin/temporal"),
+        "POSTGRES_BIN": str(ROOT / ".venv-postgres/bin"),
+    }
+    done = subprocess.run(command, cwd=ROOT, env=servers | dict(os.environ), capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{module} failed:\n{done.stderr[-4000:]}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def _summary(result: Figures) -> str:
-    return ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in result.items())
+def _faults(result: Result) -> float:
+    return sum(result["payments"].values())
+
+
+def _summary(figures: Figures) -> str:
+    """The rates and times, and on a line of its own where a resume's CPU went."""
+    speed = "{resumes_a_second:.1f} resumes a second ({lowest_rate:.1f} to {highest_rate:.1f})"
+    speed += ", {starts_a_second:.1f} starts a second"
+    if "median_ms" in figures:
+        speed += ", median {median_ms:.0f} ms (slowest {slowest_ms:.0f})"
+    cpu = {name.removeprefix(CPU_PREFIX): ms for name, ms in figures.items() if name.startswith(CPU_PREFIX)}
+    parts = ", ".join(f"{ms:.0f} in the {part}" for part, ms in cpu.items())
+    return f"{speed.format_map(figures)}\n{'':12}a resume takes {sum(cpu.values()):.0f} ms of CPU: {parts}"

@@ -1,1 +1,1 @@
-"""The reference workflow on each engine. Each module is a program that runs the driver and prints JSON."""
+"""The raced workflows on each engine. Each module is a program that runs the driver and prints JSON."""

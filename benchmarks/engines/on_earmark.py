@@ -13,10 +13,8 @@ from typing import Any
 import urllib3
 
 from benchmarks import driver, effects, processes
-from benchmarks.effects import Order
 
 _KEY = "bench-key"
-_POLL_SECONDS = 0.01
 
 
 class Earmark(driver.Engine):
@@ -33,25 +31,22 @@ class Earmark(driver.Engine):
             raise AssertionError(f"{method} {path} answered {reply.status}: {reply.data!r}")
         return reply.json()
 
-    def start(self, order: Order) -> Any:
-        return self.call("POST", "/workflow-definitions/reference/dispatch", {"input": order})[
-            "workflowInstanceId"
-        ]
+    def start(self, workflow: str, input: Any) -> Any:
+        started = self.call("POST", f"/workflow-definitions/{workflow}/dispatch", {"input": input})
+        return started["workflowInstanceId"]
 
     def complete(self, task_id: str) -> None:
         receipt = self.call("POST", f"/tasks/{task_id}/complete", {"result": effects.DECISION})
         self.receipts.setdefault(task_id, []).append(receipt["outcome"])
 
-    def output(self, run: Any) -> Order:
-        """Poll until the run has finished. Polls take CPU from the run, so they slow as the wait grows."""
-        began = time.monotonic()
-        while (instance := self.call("GET", f"/workflow-instances/{run}"))["status"] != "Finished":
-            if (waited := time.monotonic() - began) > driver.TIMEOUT_SECONDS:
-                raise TimeoutError(f"The run {run} is still {instance['subStatus']}.")
-            time.sleep(min(0.1, max(_POLL_SECONDS, waited / 10)))
+    def output(self, run: Any) -> Any:
+        give_up = time.monotonic() + driver.TIMEOUT_SECONDS
+        while (instance := self.call("GET", f"/workflow-instances/{run}?wait=25"))["status"] != "Finished":
+            if instance["subStatus"] == "Interrupted" or time.monotonic() > give_up:
+                raise AssertionError(f"The run {run} is still {instance['subStatus']}.")
         return instance["output"]
 
-    def observe(self) -> dict[str, Any]:
+    def observe(self) -> driver.Figures:
         # The runner's children are the emulator and the process that handlers are forked from.
         handlers = [
             processes.status(pid)
@@ -63,13 +58,12 @@ class Earmark(driver.Engine):
             "handler_threads": max(handler.threads for handler in handlers),
         }
 
-    def cpu_seconds(self) -> dict[str, float]:
-        parts = {"driver": time.process_time(), "runner": processes.cpu_seconds(self._pid)}
+    def cpu_seconds(self) -> driver.Figures:
+        parts = {"handlers": 0.0, "emulator": 0.0}
         for child in processes.children(self._pid):
             part = "handlers" if processes.children(child) else "emulator"
-            family = [child, *processes.children(child)]
-            parts[part] = parts.get(part, 0) + sum(map(processes.cpu_seconds, family))
-        return parts
+            parts[part] += processes.family_cpu_seconds(child)
+        return parts | {"local runner": processes.cpu_seconds(self._pid), "driver": time.process_time()}
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import uuid
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager
@@ -15,8 +16,9 @@ from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import Worker
 
 from benchmarks import driver, effects
-from benchmarks.effects import Order
-from benchmarks.engines.temporal_workflows import Payment, Reference
+from benchmarks.engines.temporal_workflows import Payment, Reference, TenSteps, WaitsMapped
+
+_STEPS = (effects.check, effects.announce, effects.pay, effects.wait_100_ms)
 
 
 class Temporal(driver.Engine):
@@ -33,24 +35,25 @@ class Temporal(driver.Engine):
         worker = Worker(
             self._client,
             task_queue="bench",
-            workflows=[Reference, Payment],
-            activities=[activity.defn(step) for step in (effects.check, effects.announce, effects.pay)],
+            workflows=[Reference, Payment, TenSteps, WaitsMapped],
+            activities=[activity.defn(step) for step in _STEPS],
             activity_executor=stack.enter_context(ThreadPoolExecutor(100)),
         )
         await stack.enter_async_context(worker)
 
-    def start(self, order: Order) -> Any:
-        run_id = f"run-{order['number']}"
-        return self.wait(self._client.start_workflow(Reference.run, order, id=run_id, task_queue="bench"))
+    def start(self, workflow: str, input: Any) -> Any:
+        return self.wait(
+            self._client.start_workflow(workflow, input, id=uuid.uuid4().hex, task_queue="bench")
+        )
 
     def complete(self, task_id: str) -> None:
         try:
-            self.wait(self._client.get_workflow_handle(task_id).signal(Reference.decide, effects.DECISION))
+            self.wait(self._client.get_workflow_handle(task_id).signal("decide", effects.DECISION))
         except RPCError as error:
             if error.status is not RPCStatusCode.NOT_FOUND:  # The answer once the run has finished.
                 raise
 
-    def output(self, run: Any) -> Order:
+    def output(self, run: Any) -> Any:
         return self.wait(run.result())
 
 
