@@ -40,7 +40,6 @@ class Storage:
 
     def call(self, service: str, operation: str, params: dict[str, Any]) -> dict[str, Any]:
         request = _convert(params, _encode)
-        request.pop("ReturnConsumedCapacity", None)
         if "IndexName" in request:
             request["TableName"] += _INDEXES
         handler = getattr(self._dynamodb if service == "dynamodb" else _kms(), f"_{xform_name(operation)}")

@@ -1,6 +1,9 @@
 """AWS clients: one for each service, made on first use."""
 
+import json
 import threading
+from binascii import a2b_base64
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +25,7 @@ _QUICK = Config(
     user_agent="Earmark",  # botocore otherwise builds its own twice a call, at a tenth of the call's CPU.
 )
 _CONFIGS = {"lambda": _QUICK.merge(Config(read_timeout=35))}
+_RETURNING_ROWS = ("GetItem", "BatchGetItem", "Query", "Scan", "UpdateItem")
 
 
 class _Models(Loader):
@@ -43,6 +47,27 @@ def _session() -> botocore.session.Session:
     return session
 
 
+def _parse_rows(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+    """Parse a reply of DynamoDB's in one pass, and leave botocore an empty body.
+
+    botocore tries each of DynamoDB's ten types on every attribute: half the CPU of reading a long journal.
+    An error, or a body that is damaged, is left for it to report or retry.
+    """
+    if response_dict["status_code"] == 200:
+        with suppress(ValueError):
+            customized_response_dict.update(json.loads(response_dict["body"], object_hook=_decode_binary))
+            response_dict["body"] = b""
+
+
+def _decode_binary(value: dict[str, Any]) -> dict[str, Any]:
+    # An attribute or a map's entry that is named B or BS holds a dict, and so is not mistaken for these.
+    if isinstance(value.get("B"), str):
+        value["B"] = a2b_base64(value["B"])
+    elif isinstance(value.get("BS"), list):
+        value["BS"] = [a2b_base64(each) for each in value["BS"]]
+    return value
+
+
 class Aws:
     def __init__(self, session: botocore.session.Session | None = None, endpoint_url: str | None = None):
         self._session = session or _session()
@@ -53,7 +78,13 @@ class Aws:
     def client(self, service: str) -> Any:
         with self._lock:
             if service not in self._clients:
-                self._clients[service] = self._session.create_client(
-                    service, endpoint_url=self._endpoint_url, config=_CONFIGS.get(service, _QUICK)
-                )
+                self._clients[service] = self._create(service)
             return self._clients[service]
+
+    def _create(self, service: str) -> Any:
+        config = _CONFIGS.get(service, _QUICK)
+        client = self._session.create_client(service, endpoint_url=self._endpoint_url, config=config)
+        if service == "dynamodb":
+            for operation in _RETURNING_ROWS:
+                client.meta.events.register(f"before-parse.dynamodb.{operation}", _parse_rows)
+        return client

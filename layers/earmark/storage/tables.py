@@ -28,6 +28,10 @@ class _SharedConnection(Connection):
     def client(self) -> Any:
         return self._aws.client("dynamodb")
 
+    def get_consumed_capacity_map(self, return_consumed_capacity: str) -> dict[str, str]:
+        """Ask for no consumed capacity. pynamodb asks on every call, only to log it."""
+        return {}
+
 
 @dataclass(frozen=True)
 class Binding:
