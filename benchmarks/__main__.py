@@ -7,6 +7,7 @@ import time
 from dataclasses import replace
 
 from benchmarks import (
+    bill,
     cold_start,
     connections,
     cost,
@@ -22,6 +23,7 @@ from benchmarks import (
 )
 
 BENCHMARKS = {
+    "bill": bill.whole_bill,
     "budgets": cost.budgets,
     "unused": cost.unused,
     "fan-out": cost.fan_out,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from statistics import mean
 from typing import Any
 
-from benchmarks import counts, stacks
+from benchmarks import bill, counts, stacks
 from benchmarks.report import Finding, at_most
 from earmark.local.meter import Usage
 
@@ -15,8 +15,16 @@ def budgets(shrink: int) -> Iterator[Finding]:
     usage = _measured(counts.reference_run)
     for name, amount, dollars in usage.bill():
         yield Finding(f"Reference workflow, {name}", f"{amount:g}, ${dollars:.2f} a million runs")
-    yield at_most("Reference workflow, write units", usage["write_units"], 60, _calls(usage))
-    yield at_most("Reference workflow, dollars a million runs", usage.dollars_per_million(), 50)
+    yield at_most("Reference workflow, write units", usage["write_units"], 47, _calls(usage))
+    yield at_most("Reference workflow, request charges a million runs", usage.dollars_per_million(), 42)
+    usage = _measured(counts.reference_run, "reference_with_branch")
+    yield at_most("The same with a branch for the child", usage.dollars_per_million(), 30, _calls(usage))
+    usage = _measured(counts.completion_to_finish)
+    yield at_most("Calls from its completion to its finish", sum(usage.calls.values()), 16, _calls(usage))
+    with bill.metered() as deployment:
+        usage = deployment.mean_run("reference", 5)
+    billed = f"({usage['log_bytes'] / 1024:.2f} as billed, with the access log and each line's overhead)"
+    yield at_most("KB that its handlers log", usage["printed_bytes"] / 1024, 3, billed)
 
     (life, purge), (longer_life, longer_purge) = (_measured(counts.run_of_steps, n) for n in (1, 101))
     yield at_most("One more step, write units", (longer_life - life)["write_units"] / 100, 1)

@@ -21,6 +21,7 @@ from earmark.devtools.provision import provision, queue_name, queue_triggers
 from earmark.local.deployment import Deployment
 from earmark.local.emulator import Emulator
 from earmark.local.log_lines import Line
+from earmark.local.meter import Usage
 from earmark.local.options import Options, emulator_clients
 from earmark.local.sandboxes import Sandbox
 from earmark.storage import tables
@@ -54,11 +55,10 @@ def system(seed: int = 0) -> Iterator[System]:
 
 
 @contextmanager
-def stack(tenants: Sequence[str] = (TENANT,)) -> Iterator["Stack"]:
+def stack(tenants: Sequence[str] = (TENANT,), **more_options: Any) -> Iterator["Stack"]:
     """For time and memory: the local runner's sandboxes, one for each function, invoked one at a time."""
-    options = Options(
-        app=APP, folder=ROOT, tick_seconds=60, keys={_key(tenant): tenant for tenant in tenants}
-    )
+    keys = {_key(tenant): tenant for tenant in tenants}
+    options = Options(app=APP, folder=ROOT, tick_seconds=60, keys=keys, **more_options)
     problems: list[str] = []
 
     def keep_problem(line: Line) -> None:
@@ -79,20 +79,26 @@ def _key(tenant: str) -> str:
 
 class Stack:
     def __init__(self, deployment: Deployment) -> None:
-        self._deployment, self._aws = deployment, deployment.aws
+        self.deployment, self._aws = deployment, deployment.aws
         self.environment = deployment.environment
         self.settings = Settings.from_environment(self.environment)
         self.runtime = Runtime(catalog_of(workloads.app), self.settings, self._aws)
         tables.bind(self.runtime)
         self.sandboxes: dict[Function, Sandbox] = {}
+        self.usage = Usage()
+        """Of the invocations so far, with the option `meter`."""
 
     def sandbox(self, function: Function) -> Sandbox:
         if function not in self.sandboxes:
-            self.sandboxes[function] = self._deployment.fork_server.fork()
+            self.sandboxes[function] = self.deployment.fork_server.fork()
         return self.sandboxes[function]
 
     def invoke(self, function: Function, event: Mapping[str, Any]) -> Any:
-        return checked(self.sandbox(function).invoke(function, event))
+        return checked(self.sandbox(function).invoke(function, event, on_report=self._add_usage))
+
+    def _add_usage(self, report: dict[str, Any]) -> None:
+        if "usage" in report:
+            self.usage += Usage.from_json(report["usage"])
 
     def cpu_seconds(self, function: Function) -> float:
         return self.sandbox(function).invoke(function, {}, handler="benchmarks.processes.own_cpu_seconds")

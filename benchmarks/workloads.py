@@ -9,10 +9,11 @@ from benchmarks.effects import Order
 from earmark import App, Context, OAuthProvider, Webhook
 
 _WEBHOOK_URL = os.environ.get("BENCH_WEBHOOK_URL", "https://tasks.example.com/")
+_WEBHOOK_SECRET = os.environ.get("BENCH_WEBHOOK_SECRET", "whsec_" + "A" * 32)
 _PROVIDER_URL = os.environ.get("BENCH_PROVIDER_URL", "https://provider.example.com")
 
 app = App(
-    webhooks=[Webhook(_WEBHOOK_URL, secret="whsec_" + "A" * 32, task="approval")],
+    webhooks=[Webhook(_WEBHOOK_URL, secret=_WEBHOOK_SECRET, task="approval")],
     providers=[
         OAuthProvider(name, token_url=f"{_PROVIDER_URL}/{name}", client_id="bench", client_secret="bench")
         for name in ("healthy", "hanging")

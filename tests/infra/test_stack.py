@@ -21,6 +21,7 @@ from earmark.api import table
 from earmark.core import resources
 from earmark.core.errors import ConfigurationError
 from earmark.core.settings import Settings
+from earmark.local import bill
 from earmark_cdk import FunctionOptions
 from tests.compatibility import python_surface, write_snapshots
 from tests.infra.templates import HERE, NAMES, Synthesized, add_earmark, new_stack
@@ -78,6 +79,15 @@ def test_the_python_names_keep_every_promise_of_their_snapshot():
     promised = {name: entry for name, entry in snapshot.items() if name.startswith("earmark_cdk.")}
     assert promised
     assert python_surface.breaks(promised, python_surface.current(("earmark_cdk",))) == []
+
+
+def test_the_bill_prices_what_the_construct_makes_by_default(default):
+    assert len(default.all("CloudWatch::Alarm")) == bill.ALARMS
+    assert len(default.all("CloudWatch::Dashboard")) == 1
+    assert {group["RetentionInDays"] for group in default.all("Logs::LogGroup")} == {bill.LOG_RETENTION_DAYS}
+    for function in default.all("Lambda::Function"):
+        assert function["Architectures"] == ["arm64"]
+        assert function["LoggingConfig"]["SystemLogLevel"] == "WARN"
 
 
 def test_cfn_lint_finds_nothing(default):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.text import Text
@@ -37,12 +37,18 @@ def demo(
     started = time.monotonic()
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         output.say(f"{counted(count, 'expense claim')}, on the real handlers and a local AWS emulator.")
-        counts, usage = _run(count)
+        counts, run, ticks = _run(count)
     seconds = time.monotonic() - started
+    bills = _compare(run, ticks)
     if as_json:
         found = [{"name": each.name, "found": each.found, "expected": each.expected} for each in counts]
         output.print_json(
-            {"counts": found, "seconds": seconds, "dollarsPerMillion": usage.dollars_per_million(count)}
+            {
+                "counts": found,
+                "seconds": seconds,
+                "dollarsPerMillion": run.dollars_per_million(),
+                "bill": bills,
+            }
         )
     else:
         output.say()
@@ -52,25 +58,70 @@ def demo(
     if not as_json:
         output.say()
         output.say(f"Every run finished and was paid once, in {seconds:.1f} s.", style="green")
-        _print_bill(usage, count)
+        _print_bill(bills)
 
 
-def _print_bill(usage: "Usage", count: int) -> None:
-    output.heading("Request charges on AWS, from the calls that the handlers made")
-    bill = [
-        (name.replace("_", " "), f"{amount:.2f}", f"${dollars:.2f}")
-        for name, amount, dollars in usage.bill(count)
-        if amount
-    ]
-    output.table(("", "a run", "a million runs"), bill)
-    output.say("From dispatch to finish, with both completions; without compute, schedules or the purge.")
-    output.say(f"Cost per million runs: ${usage.dollars_per_million(count):.2f}", style="bold")
+def _compare(run: "Usage", ticks: "Usage") -> dict[str, Any]:
+    """The bills of Earmark and its peers, as `--json` gives them."""
+    from earmark.local import bill, peers
+
+    own = bill.of_million(run)
+    watched, bare = (bill.of_stack(ticks, monitoring=monitoring) for monitoring in (True, False))
+    # The execution, a callback, a step that announces it, and the payment.
+    durable = peers.DurableFunctions(operations=4, invocations=2, checkpoints=3)
+    states = peers.StepFunctions(states=3, invocations=2)  # The task, a choice, and the payment.
+    others = {
+        peers.DURABLE_FUNCTIONS: bill.of_million(durable.usage()),
+        peers.STEP_FUNCTIONS: bill.of_million(states.usage()),
+    }
+    return {
+        "perMillion": {"total": own.total, **own.parts},
+        "perMonth": watched.total,
+        "perMonthWithoutMonitoring": bare.total,
+        "peers": [
+            {
+                "name": name,
+                "perMillion": {"total": theirs.total, **theirs.parts},
+                "breakEven": bill.break_even(own, watched, theirs),
+                "breakEvenWithoutMonitoring": bill.break_even(own, bare, theirs),
+            }
+            for name, theirs in others.items()
+        ],
+    }
 
 
-def _run(count: int) -> tuple[list["Count"], "Usage"]:
+def _print_bill(bills: dict[str, Any]) -> None:
+    def dollars(per_million: dict[str, float]) -> list[str]:
+        return [f"${per_million[part]:.2f}" for part in parts]
+
+    own, peers = bills["perMillion"], bills["peers"]
+    parts = [*(part for part in own if part != "total"), "total"]
+    output.heading("What a million such runs would cost on AWS, from dispatch to purge")
+    rows = [("Earmark", *dollars(own)), *((peer["name"], *dollars(peer["perMillion"])) for peer in peers)]
+    output.table(("", *parts), rows)
+    output.say("Earmark's is metered, with both completions. The others' follow from their metering rules.")
+    output.say()
+    output.say(
+        f"The stack itself costs ${bills['perMonth']:.2f} a month, "
+        f"or ${bills['perMonthWithoutMonitoring']:.2f} without monitoring."
+    )
+    for peer in peers:
+        if peer["breakEven"] is None:
+            output.say(f"For this workflow, {peer['name']} would cost less at any volume.")
+        else:
+            output.say(
+                f"Earmark costs less than {peer['name']} above {peer['breakEven']:,} runs a month, "
+                f"or {peer['breakEvenWithoutMonitoring']:,} without."
+            )
+    output.say(f"Cost per million runs: ${own['total']:.2f}", style="bold")
+
+
+def _run(count: int) -> tuple[list["Count"], "Usage", "Usage"]:
+    """Returns the counts, the usage of a mean run, and that of a minute's idle ticks."""
     from earmark.client import Client
     from earmark.local.burst import Burst
     from earmark.local.inbox import Inbox
+    from earmark.local.lifetime import Lifetime
     from earmark.local.log_lines import Line
     from earmark.local.meter import Usage
     from earmark.local.options import BUILT_IN_APP, Options
@@ -98,9 +149,15 @@ def _run(count: int) -> tuple[list["Count"], "Usage"]:
         }
         options = Options(app=BUILT_IN_APP, folder=Path(folder), meter=True, environment=environment)
         with Runner(options, say) as runner, Client(runner.url, runner.key) as client, progress:
-            counts = Burst(client, inbox, printed, count, bar).run()
+            burst, lifetime = Burst(client, inbox, printed, count, bar), Lifetime(runner.deployment)
+            ticks = lifetime.idle_ticks()
+            burst.start()
+            usage = lifetime.waiting()
+            counts = burst.count(burst.approve_twice())
+            usage += lifetime.afterwards()
     # Without the GET requests by which the demo reads the outcomes.
-    return counts, runner.usage.get("POST", Usage()) + runner.usage.get("queue", Usage())
+    usage += runner.usage.get("POST", Usage()) + runner.usage.get("queue", Usage())
+    return counts, usage * (1 / count), ticks
 
 
 def _row(count: "Count") -> tuple[object, ...]:

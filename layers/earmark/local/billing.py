@@ -9,10 +9,19 @@ Item = dict[str, Any]
 
 _WRITE_UNIT_BYTES = 1024
 _READ_UNIT_BYTES = 4096
+_OVERHEAD_BYTES = 100  # Stored with each row and each index entry.
 
 
 def item_bytes(item: Item | None) -> int:
     return sum(len(name.encode()) + _value_bytes(value) for name, value in (item or {}).items())
+
+
+def stored_bytes(item: Item | None) -> int:
+    return item_bytes(item) + _OVERHEAD_BYTES if item else 0
+
+
+def index_stored_bytes(index: Index, item: Item) -> int:
+    return stored_bytes(_entry(index, item))
 
 
 def write_units(before: Item | None, after: Item | None) -> int:

@@ -42,10 +42,6 @@ class Burst:
     timeout_seconds: float = 90
     """How long to wait without progress before counting anyway."""
 
-    def run(self) -> list[Count]:
-        self.start()
-        return self.count(self.approve_twice())
-
     def start(self) -> None:
         claims = [{"employee": f"e{n}", "cents": 1000 + n} for n in range(self.size)]
         self._each("Starting runs", lambda claim: self.client.dispatch("expense", claim), claims)

@@ -12,6 +12,7 @@ not count. They take time: do not measure speed with the meter on.
 
 import re
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -26,7 +27,7 @@ from earmark.core.aws import Aws
 from earmark.devtools.interception import Send, intercept
 from earmark.local import billing
 from earmark.local.billing import Item
-from earmark.local.prices import load_prices
+from earmark.local.prices import REQUESTS, load_prices
 
 _SERVICES = ("dynamodb", "sqs", "kms")
 _QUEUE_REQUEST_BYTES = 64 * 1024
@@ -41,7 +42,7 @@ Charge = tuple[str, float]
 
 @dataclass(frozen=True)
 class Usage:
-    """Amounts by the names in the table of prices, and calls by "service.Operation"."""
+    """Amounts by name, such as "write_units" or "log_bytes", and calls by "service.Operation"."""
 
     amounts: Counter[str] = field(default_factory=Counter)
 
@@ -54,13 +55,17 @@ class Usage:
     def __sub__(self, other: "Usage") -> "Usage":
         return Usage(self.amounts - other.amounts)
 
+    def __mul__(self, factor: float) -> "Usage":
+        return Usage.from_json({name: amount * factor for name, amount in self.amounts.items()})
+
     @property
     def calls(self) -> dict[str, int]:
         return {name: count for name, count in sorted(self.amounts.items()) if "." in name}
 
     def bill(self, runs: int = 1) -> list[tuple[str, float, float]]:
-        """For each thing that has a price: its name, the amount a run, and dollars for a million runs."""
-        return [(name, self[name] / runs, self[name] / runs * price) for name, price in load_prices().items()]
+        """For each request charge: its name, the amount a run, and dollars for a million runs."""
+        prices = load_prices()
+        return [(name, self[name] / runs, self[name] / runs * prices[name]) for name in REQUESTS]
 
     def dollars_per_million(self, runs: int = 1) -> float:
         """What a million runs cost in request charges, if this is the usage of `runs` of them."""
@@ -72,6 +77,10 @@ class Usage:
     @classmethod
     def from_json(cls, amounts: Mapping[str, Any]) -> Self:
         return cls(Counter(amounts))
+
+    @classmethod
+    def of(cls, **amounts: float) -> Self:
+        return cls.from_json(amounts)
 
 
 @dataclass
@@ -91,11 +100,17 @@ class Meter:
         self._amounts: Counter[Any] = Counter()
         self._lock = threading.Lock()
         self._undo = ExitStack()
+        self._thread = threading.local()
+        self.own_cpu_seconds = 0.0
+        """What metering the watched clients has taken so far."""
 
     def watch(self, aws: Aws) -> Self:
         """Count the calls of these clients."""
         for service in _SERVICES:
-            self._undo.callback(intercept(aws.client(service), partial(self.call, service), outermost=True))
+            client = aws.client(service)
+            self._undo.callback(intercept(client, partial(self._timed_call, service), outermost=True))
+            client.meta.events.register("provide-client-params", self._note_start)
+            self._undo.callback(client.meta.events.unregister, "provide-client-params", self._note_start)
         return self
 
     def detach(self) -> None:
@@ -123,6 +138,32 @@ class Meter:
         with self._lock:
             for name, amount in charges:
                 self._amounts[name] += amount  # type: ignore[assignment]  # Read units come in halves.
+
+    def _note_start(self, **_: Any) -> None:
+        self._thread.call_began = time.thread_time()
+
+    def _timed_call(self, service: str, operation: str, params: Item, send: Send) -> Item:
+        """Count a call. All its CPU is the meter's own, but for sending the caller's request.
+
+        That includes the time since botocore began the call, as it serialises a request that is
+        intercepted twice.
+        """
+        began, sending_seconds = self._thread.call_began, 0.0
+
+        def timed_send(name: str, request: Item) -> Item:
+            nonlocal sending_seconds
+            sent_at = time.thread_time()
+            try:
+                return send(name, request)
+            finally:
+                if request is params:
+                    sending_seconds += time.thread_time() - sent_at
+
+        try:
+            return self.call(service, operation, params, timed_send)
+        finally:
+            with self._lock:
+                self.own_cpu_seconds += time.thread_time() - began - sending_seconds
 
     def call(self, service: str, operation: str, params: Item, send: Send) -> Item:
         """Make a call with `send`, and count it."""

@@ -43,7 +43,7 @@ class Options:
     endpoint_url: str | None = None
     reload: bool = False
     meter: bool = False
-    """Count the handlers' AWS calls, which slows them, into `Runner.usage`."""
+    """Count the handlers' AWS calls, compute and logs, which slows them, into `Runner.usage`."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """Added to the process's own environment, for the handlers."""
 

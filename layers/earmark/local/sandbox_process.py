@@ -17,7 +17,7 @@ from earmark.core.clock import SystemClock
 from earmark.core.codec.encoded import Encoded
 from earmark.core.runtime import LambdaContext, Runtime
 from earmark.devtools.events import Context, cause
-from earmark.local.meter import Meter
+from earmark.local.invocations import InvocationMeter
 from earmark.local.options import METER_VARIABLE
 from earmark.outbox import commands
 from earmark.tenants import api_keys
@@ -42,10 +42,12 @@ def prepare(rt: Runtime) -> None:
 
 def serve(channel: Connection) -> None:
     _announce_messages(channel)
-    meter = Meter().watch(bootstrap.current().aws) if os.environ.get(METER_VARIABLE) else None
+    meter = InvocationMeter(bootstrap.current().aws) if os.environ.get(METER_VARIABLE) else None
     while True:
         request = receive(channel)
         module, _, name = request["handler"].rpartition(".")
+        if meter:
+            meter.begin()
         try:
             handler = getattr(importlib.import_module(module), name)
             reply = {"result": handler(request["event"], Context(clock=SystemClock(), **request["context"]))}
@@ -53,8 +55,8 @@ def serve(channel: Connection) -> None:
             stack = traceback.format_tb(error.__traceback__)[1:]
             reply = {"error": {"type": type(error).__name__, "message": str(error), "stack": stack}}
         if meter:
-            meter.invoked(request["event"])
-            reply |= {"usage": meter.take().to_json(), "cause": cause(request["event"])}
+            usage = meter.end(request["event"], request["context"]["memory_limit_in_mb"])
+            reply |= {"usage": usage.to_json(), "cause": cause(request["event"])}
         sys.stdout.flush()
         send(channel, reply)
 

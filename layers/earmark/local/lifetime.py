@@ -1,0 +1,124 @@
+"""Meters what happens while nobody watches: rows that are kept, their purge, and idle ticks."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from earmark import bootstrap
+from earmark.core import resources
+from earmark.core.clock import DAY, SECOND, SystemClock
+from earmark.core.errors import EarmarkError
+from earmark.core.resources import Function, ScheduleTrigger
+from earmark.core.runtime import LambdaContext
+from earmark.core.settings import variable
+from earmark.devtools import events
+from earmark.local import billing
+from earmark.local.billing import Item
+from earmark.local.deployment import Deployment
+from earmark.local.meter import Usage
+from earmark.messaging.sweeps import ROWS_IN_PLACE
+from earmark.storage.due import Lane
+
+WAIT_DAYS = 1
+"""How long a task is taken to stay open."""
+
+_SCHEDULED = [f for f in resources.FUNCTIONS if any(isinstance(t, ScheduleTrigger) for t in f.triggers)]
+_Rows = dict[tuple[str, str], Item]
+
+
+class Lifetime:
+    """Follows the runs that a metered deployment starts from now on, in a sandbox whose clock it can move."""
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._dynamodb = deployment.aws.client("dynamodb")
+        self._table = deployment.resource_variables[variable(resources.STATE_TABLE.setting)]
+        self._sandbox = deployment.fork_server.fork()
+        self._earlier = set(self._scan())
+
+    def idle_ticks(self) -> Usage:
+        """The usage of one tick of each scheduled function, when warm and with nothing due."""
+        return sum(map(self._idle_tick, _SCHEDULED), Usage())
+
+    def waiting(self) -> Usage:
+        """The storage of the runs while they wait. Call it when they have reached their tasks."""
+        now_ms = SystemClock().now_ms()
+        return _kept(self._rows(), now_ms, now_ms + WAIT_DAYS * DAY)
+
+    def afterwards(self) -> Usage:
+        """Purge the finished runs. Returns the usage of keeping them, of the purge, and of what it leaves.
+
+        Of more runs than one tick purges by itself, those that ended first stand for all.
+        """
+        now_ms, finished = SystemClock().now_ms(), self._rows()
+        if not (due_times := _purge_times(finished)):
+            return Usage()
+        purge_at = due_times[:ROWS_IN_PLACE][-1]
+        idle = self._idle_tick(resources.SCHEDULER)
+        self._move_clock(purge_at - now_ms)
+        purge = self._tick(resources.SCHEDULER) - idle
+        self._move_clock(0)
+        left = self._rows()
+        self._earlier |= left.keys()
+        if not (purged := len(due_times) - len(_purge_times(left))):
+            raise EarmarkError("No run was purged at the end of its retention, so the bill cannot be told.")
+        tombstones = {key: row for key, row in left.items() if _expires(row) and row != finished.get(key)}
+        untouched = {key: row for key, row in left.items() if _expires(row) and key not in tombstones}
+        sampled = purge + _kept(tombstones, purge_at)
+        return (
+            _kept(finished, now_ms, purge_at)
+            + _kept(untouched, purge_at)
+            + sampled * (len(due_times) / purged)
+        )
+
+    def _idle_tick(self, function: Function) -> Usage:
+        self._tick(function)
+        return self._tick(function)
+
+    def _tick(self, function: Function) -> Usage:
+        reports: list[dict[str, Any]] = []
+        self._sandbox.invoke(function, events.scheduled(function.name), on_report=reports.append)
+        return Usage.from_json(reports[-1]["usage"])
+
+    def _move_clock(self, ahead_ms: int) -> None:
+        self._sandbox.invoke(resources.SCHEDULER, {"ahead_ms": ahead_ms}, handler=f"{__name__}.move_clock")
+
+    def _rows(self) -> _Rows:
+        return {key: row for key, row in self._scan().items() if key not in self._earlier}
+
+    def _scan(self) -> _Rows:
+        pages = self._dynamodb.get_paginator("scan").paginate(TableName=self._table)
+        return {(row["pk"]["S"], row["sk"]["S"]): row for page in pages for row in page["Items"]}
+
+
+@dataclass(frozen=True)
+class _ClockAhead(SystemClock):
+    ahead_ms: int
+
+    def now_ms(self) -> int:
+        return super().now_ms() + self.ahead_ms
+
+
+def move_clock(event: dict[str, int], context: LambdaContext) -> None:
+    """Put a sandbox's clock ahead of the system's. It is invoked like a handler."""
+    bootstrap.install(replace(bootstrap.current(), clock=_ClockAhead(event["ahead_ms"])))
+
+
+def _kept(rows: _Rows, from_ms: int, until_ms: float = float("inf")) -> Usage:
+    """The storage of rows from one time until another, or until their TTL if that is sooner."""
+    table_byte_days = index_byte_days = 0.0
+    for row in rows.values():
+        expires_ms = int(row[resources.TTL_ATTRIBUTE]["N"]) * SECOND if _expires(row) else until_ms
+        days = max(0, min(until_ms, expires_ms) - from_ms) / DAY
+        table_byte_days += days * billing.stored_bytes(row)
+        index_byte_days += days * sum(
+            billing.index_stored_bytes(i, row) for i in resources.STATE_TABLE.indexes
+        )
+    return Usage.of(table_byte_days=table_byte_days, index_byte_days=index_byte_days)
+
+
+def _expires(row: Item) -> bool:
+    return resources.TTL_ATTRIBUTE in row
+
+
+def _purge_times(rows: _Rows) -> list[int]:
+    due = [row for row in rows.values() if row.get("due_shard", {}).get("S", "").startswith(Lane.PURGE)]
+    return sorted(int(row["due_at"]["N"]) for row in due)
