@@ -29,19 +29,25 @@ replies, sys.stdout = sys.stdout, sys.stderr
 reply = importlib.import_module(sys.argv[1]).handler(json.loads(sys.argv[2]), context)
 print(json.dumps([reply, time.process_time()]), file=replies, flush=True)
 """
-# The baseline: only the libraries, and one client. pydantic imports most of itself on first use.
+# The baseline: only the libraries and one client, loaded as Earmark loads them. The collector is paused, and
+# the client comes from core/aws.py, run by itself: importing it by name would import all of Earmark.
+# pydantic imports most of itself on first use.
 _LIBRARIES = """
-import gc, json, sys, time
-{first}
+import gc, importlib.util, json, sys, time
+gc.disable()
 sys.path[:0] = sys.argv[1:]
 import botocore.session, cronsim, pynamodb.models, pynamodb.transactions
 from aws_lambda_powertools import Logger, Metrics
 from pydantic import BaseModel, Field, TypeAdapter
 {more}
-botocore.session.get_session().create_client("dynamodb")
+spec = importlib.util.spec_from_file_location("aws", sys.argv[-1] + "/earmark/core/aws.py")
+spec.loader.exec_module(aws := importlib.util.module_from_spec(spec))
+aws.Aws().client("dynamodb")
+assert "earmark" not in sys.modules
 print(json.dumps([None, time.process_time()]), flush=True)
 """
 _MORE = {resources.API: "", resources.WORKER: "import standardwebhooks"}
+_BUDGETS = {resources.API: 1.39, resources.WORKER: 1.45}
 
 
 def cold_start(_: int) -> Iterator[Finding]:
@@ -57,18 +63,14 @@ def cold_start(_: int) -> Iterator[Finding]:
         for _sample in range(_SAMPLES):
             for function, rounds in samples.items():
                 (event,) = [dispatch] if function is resources.API else stack.take(resources.WAKE_QUEUE)
-                baselines = [_libraries(stack, function, folders, first) for first in ("", "gc.disable()")]
-                rounds.append([_first_reply(stack, function, folders, event), *baselines])
+                rounds.append([_first_reply(stack, function, folders, event), _libraries(stack, function, folders)])
     for function, rounds in samples.items():
         for position, clock in enumerate(("time", "CPU")):
             # Other work on the machine only ever adds time, so the least is the steadiest figure.
-            ours, least, paused = (
-                min(times[position] for times in side) for side in zip(*rounds, strict=True)
-            )
+            ours, least = (min(times[position] for times in side) for side in zip(*rounds, strict=True))
             measure = f"Cold start of {function.name}, {clock}"
             detail = f"times the libraries ({1000 * ours:.0f} ms against {1000 * least:.0f})"
-            yield at_most(measure, ours / least, 1.25, detail)
-            yield Finding(f"{measure}, if they too pause the collector", f"{ours / paused:.2f} times")
+            yield at_most(measure, ours / least, _BUDGETS[function], detail)
 
 
 def build(scratch: Path) -> list[Path]:
@@ -91,8 +93,8 @@ def _first_reply(stack: stacks.Stack, function: resources.Function, folders: lis
     return _time(environment, _FIRST_INVOCATION, function.module, json.dumps(event), *folders)
 
 
-def _libraries(stack: stacks.Stack, function: resources.Function, folders: list[Path], first: str) -> Times:
-    return _time(stack.environment, _LIBRARIES.format(first=first, more=_MORE[function]), *folders)
+def _libraries(stack: stacks.Stack, function: resources.Function, folders: list[Path]) -> Times:
+    return _time(stack.environment, _LIBRARIES.format(more=_MORE[function]), *folders)
 
 
 def _time(environment: dict[str, str], program: str, *arguments: str | Path) -> Times:
