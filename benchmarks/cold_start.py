@@ -63,7 +63,9 @@ def cold_start(_: int) -> Iterator[Finding]:
         for _sample in range(_SAMPLES):
             for function, rounds in samples.items():
                 (event,) = [dispatch] if function is resources.API else stack.take(resources.WAKE_QUEUE)
-                rounds.append([_first_reply(stack, function, folders, event), _libraries(stack, function, folders)])
+                rounds.append(
+                    [_first_reply(stack, function, folders, event), _libraries(stack, function, folders)]
+                )
     for function, rounds in samples.items():
         for position, clock in enumerate(("time", "CPU")):
             # Other work on the machine only ever adds time, so the least is the steadiest figure.

@@ -1,7 +1,7 @@
 """Who is calling, and whether they may. Only an operator key may choose its tenant."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from earmark.api.routing import Headers, Route
 from earmark.core import bounds
@@ -15,8 +15,7 @@ _HOW = "Send the header 'Authorization: ApiKey KEY' or 'Authorization: Bearer KE
 _ONLY_OPERATORS = "This route needs an operator key. `earmark keys create --operator` makes one."
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     tenant: str = ""
     permissions: frozenset[Permission] = frozenset()
     key_id: str | None = None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from earmark.core import bounds, outbound
 from earmark.core.clock import milliseconds
@@ -123,8 +123,7 @@ Middleware = Callable[[Any], AbstractContextManager[Any]]
 """Takes the `CurrentStep`."""
 
 
-@dataclass(frozen=True)
-class WorkflowSpec:
+class WorkflowSpec(NamedTuple):
     name: str
     function: Callable[..., Any]
     line: int
@@ -139,8 +138,7 @@ class WorkflowSpec:
     keyed: Keyed | None = None
 
 
-@dataclass(frozen=True)
-class StepSpec:
+class StepSpec(NamedTuple):
     name: str
     function: Callable[..., Any]
     line: int
@@ -172,8 +170,7 @@ class StepSpec:
             )
 
 
-@dataclass(frozen=True)
-class ScheduleSpec:
+class ScheduleSpec(NamedTuple):
     workflow: str
     cron: str
     timezone: str

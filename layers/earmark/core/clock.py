@@ -1,9 +1,8 @@
 """Time, as whole milliseconds since the epoch."""
 
 import time
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 SECOND = 1000
 MINUTE = 60 * SECOND
@@ -29,8 +28,7 @@ class SystemClock:
         time.sleep(seconds)
 
 
-@dataclass(frozen=True)
-class Deadline:
+class Deadline(NamedTuple):
     """When a Lambda invocation began, and when it will be killed."""
 
     clock: Clock

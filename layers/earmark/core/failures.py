@@ -10,10 +10,9 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import Any, Generic, NoReturn, TypeVar, cast
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from earmark.core import bounds
 from earmark.core.errors import Abort
@@ -34,8 +33,7 @@ _EARMARK = f"{Path(__file__).parent.parent}{os.sep}"
 _LIBRARIES = (_EARMARK, f"{Path(os.__file__).parent}{os.sep}", "<frozen ", "/opt/python/", "/var/runtime/")
 
 
-@dataclass(frozen=True)
-class Returned(Generic[T]):
+class Returned(NamedTuple, Generic[T]):
     value: T
 
 

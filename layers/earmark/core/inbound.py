@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from earmark.core.errors import ConfigurationError, Invalid
 
@@ -71,8 +71,7 @@ Inbound = Callable[[InboundRequest], Answer] | Callable[[str, bytes, Mapping[str
 Source = Callable[["SQSRecord"], Event | Sequence[Event] | None]
 
 
-@dataclass(frozen=True)
-class InboundSpec:
+class InboundSpec(NamedTuple):
     call: Callable[[InboundRequest], Answer]
     post_only: bool
     """The function takes the tenant, the body and the headers, so it could not tell a GET from a POST."""

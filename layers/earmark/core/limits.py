@@ -47,8 +47,7 @@ class Limit:
         return replace(self, key=key)
 
 
-@dataclass(frozen=True)
-class Keyed:
+class Keyed(NamedTuple):
     """How the starts of one workflow share a key."""
 
     key: Callable[[Any], Key] | None

@@ -5,15 +5,14 @@ The CDK construct, the local runner and the test kit all build from these values
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 PARTITION_KEY = "pk"
 SORT_KEY = "sk"
 TTL_ATTRIBUTE = "ttl"
 
 
-@dataclass(frozen=True)
-class Index:
+class Index(NamedTuple):
     """A sparse global index. The partition key is a string; `includes` is projected beside the keys."""
 
     name: str
@@ -23,8 +22,7 @@ class Index:
     includes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     name: str
     indexes: tuple[Index, ...] = ()
 
@@ -55,8 +53,7 @@ class Table:
         } | ({"GlobalSecondaryIndexes": indexes} if indexes else {})
 
 
-@dataclass(frozen=True)
-class Queue:
+class Queue(NamedTuple):
     """A queue, and its dead-letter queue, which takes a message after `max_receives`."""
 
     name: str
@@ -68,8 +65,7 @@ class Queue:
         return f"{self.name}_queue_url"
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(NamedTuple):
     name: str
 
     @property
@@ -77,15 +73,13 @@ class Key:
         return f"{self.name}_key_id"
 
 
-@dataclass(frozen=True)
-class HttpTrigger:
+class HttpTrigger(NamedTuple):
     """The requests for these paths and what is under them. With none, those that no other function takes."""
 
     paths: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class QueueTrigger:
+class QueueTrigger(NamedTuple):
     """Batches from a queue, or from its dead-letter queue, with partial batch failures reported."""
 
     queue: Queue
@@ -93,8 +87,7 @@ class QueueTrigger:
     dead_letters: bool = False
 
 
-@dataclass(frozen=True)
-class ScheduleTrigger:
+class ScheduleTrigger(NamedTuple):
     """An EventBridge schedule, whose period is the named setting."""
 
     period_setting: str = "tick_seconds"
@@ -103,23 +96,20 @@ class ScheduleTrigger:
 Trigger = HttpTrigger | QueueTrigger | ScheduleTrigger
 
 
-@dataclass(frozen=True)
-class TableGrant:
+class TableGrant(NamedTuple):
     """`get` reads a row by its key; `read` adds batches and queries; `write` adds every kind of write."""
 
     table: Table
     access: Literal["get", "read", "write"]
 
 
-@dataclass(frozen=True)
-class ScanGrant:
+class ScanGrant(NamedTuple):
     """To read through a whole table, or one of its indexes."""
 
     table: Table
 
 
-@dataclass(frozen=True)
-class KeyGrant:
+class KeyGrant(NamedTuple):
     """KMS actions. With a `purpose`, only where the encryption context names that purpose."""
 
     key: Key
@@ -139,8 +129,7 @@ class CountGrant:
     queue: Queue
 
 
-@dataclass(frozen=True)
-class InvokeGrant:
+class InvokeGrant(NamedTuple):
     function: "Function"
 
     @property

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
+from typing import NamedTuple
 
 from earmark.core import telemetry
 from earmark.core.clock import SECOND
@@ -32,8 +33,7 @@ class Outcome(StrEnum):
     DEFERRED = "Deferred"
 
 
-@dataclass(frozen=True)
-class Sweep:
+class Sweep(NamedTuple):
     """How the rows of one lane are processed."""
 
     lane: str

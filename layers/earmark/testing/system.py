@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
@@ -361,7 +360,7 @@ class System(Deployment):
         name = _name("step", step, self.runtime.catalog)
         if name not in steps:
             raise ConfigurationError(f"No step is named {name!r}. There are: {', '.join(steps)}.")
-        steps[name] = replace(steps[name], replacement=replacement)
+        steps[name] = steps[name]._replace(replacement=replacement)
 
     def _report(
         self, task: Task | str, verb: str, body: dict[str, Any], tenant: str | None, settle: bool

@@ -4,7 +4,6 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeVar, cast, overload
 
@@ -128,7 +127,7 @@ class App:
             event = None if on_event is None else _checked(bounds.check_name, "on_event", on_event)
             spec = signatures.workflow_spec(function, label, event, _declaring_line())
             spec = signatures.as_failure_handler(spec) if on_failure else spec
-            _declare(self._catalog.workflows, "workflow", label, replace(spec, keyed=keyed))
+            _declare(self._catalog.workflows, "workflow", label, spec._replace(keyed=keyed))
             return self._remember("workflow", function, label)
 
         return declare(name) if callable(name) else declare

@@ -1,7 +1,7 @@
 """The ways in which one replay of a workflow can end."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import Abort
@@ -9,18 +9,15 @@ from earmark.core.failures import Failure
 from earmark.runs.operations import Operation
 
 
-@dataclass(frozen=True)
 class Suspended:
     """Every branch waits for a bookmark."""
 
 
-@dataclass(frozen=True)
 class Yielded:
     """The invocation's time is used up, or another worker is ahead. Go on in a new invocation."""
 
 
-@dataclass(frozen=True)
-class Interrupted:
+class Interrupted(NamedTuple):
     """The code no longer fits the journal, or keeps killing the worker."""
 
     message: str
@@ -29,36 +26,31 @@ class Interrupted:
     """What the code now raises, if that is the reason."""
 
 
-@dataclass(frozen=True)
-class Restarted:
+class Restarted(NamedTuple):
     input: Encoded
     busy_restarts: int
     read: frozenset[str]
     """The sort keys of the bookmarks whose answer the workflow has seen."""
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(NamedTuple):
     output: Encoded
 
 
-@dataclass(frozen=True)
-class Faulted:
+class Faulted(NamedTuple):
     error: Failure
-    to_redo: list[Operation] = field(default_factory=list)
+    to_redo: Sequence[Operation] = ()
     """The failed operations that a retry must do again."""
     compensated: bool = False
     reopens: Callable[[Operation], bool] = lambda row: True
     """Whether a retry opens anew a wait that the fault cancels."""
 
 
-@dataclass(frozen=True)
 class WasCancelled:
     pass
 
 
-@dataclass(frozen=True)
-class Aborted:
+class Aborted(NamedTuple):
     """Storage failed, which is no fault of the run's. The wake fails, and is delivered again."""
 
     error: Exception

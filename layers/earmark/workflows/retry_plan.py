@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from earmark.core import failures
 from earmark.core.errors import OperationFailed
@@ -32,8 +33,7 @@ class Cause:
         return [row for redo in self.redo for row in redo()]
 
 
-@dataclass(frozen=True)
-class _Raised:
+class _Raised(NamedTuple):
     error: BaseException
     cause: Cause
     effects_before: int

@@ -1,8 +1,8 @@
 """Decides what follows an attempt that raised. It does no I/O: the time and the randomness are given."""
 
 import random
-from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 from earmark.core import failures
 from earmark.core.catalog import Retry
@@ -10,15 +10,13 @@ from earmark.core.clock import SECOND, milliseconds
 from earmark.core.errors import Fatal, GateClosed, RetryAfter
 
 
-@dataclass(frozen=True)
-class Postpone:
+class Postpone(NamedTuple):
     """Run again after a delay, and use up no attempt."""
 
     delay_ms: int
 
 
-@dataclass(frozen=True)
-class Fail:
+class Fail(NamedTuple):
     final: bool
     """No attempt follows, however many are left."""
     error: BaseException | None = None

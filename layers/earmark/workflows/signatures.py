@@ -3,7 +3,6 @@
 import inspect
 import typing
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -53,7 +52,7 @@ def as_failure_handler(spec: WorkflowSpec) -> WorkflowSpec:
             f"The workflow {spec.name!r} has on_failure, so it must take (ctx, ended: earmark.RunEnded)."
         )
     input = Codec[Any](RunEnded, spec.input.what) if spec.input.annotation is Any else spec.input
-    return replace(spec, on_failure=True, input=input)
+    return spec._replace(on_failure=True, input=input)
 
 
 def step_spec(function: Callable[..., Any], name: str, retry: Retry, line: int, **options: Any) -> StepSpec:

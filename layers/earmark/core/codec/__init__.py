@@ -9,9 +9,8 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar, Union
+from typing import Any, Generic, NamedTuple, TypeVar, Union
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
@@ -246,8 +245,7 @@ class Codec(Generic[T]):
             raise refusal from None
 
 
-@dataclass(frozen=True)
-class Validated(Generic[T]):
+class Validated(NamedTuple, Generic[T]):
     codec: Codec[T]
     value: T
     plain: T

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 from pydantic_core import CoreConfig, SchemaSerializer, SchemaValidator, core_schema, to_json
@@ -20,8 +19,7 @@ _NAMED_TUPLES = ("named-tuple", "call")
 _EXACT = CoreConfig(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(NamedTuple):
     """A field of a model, dataclass, TypedDict or named tuple."""
 
     name: str

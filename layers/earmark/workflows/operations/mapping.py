@@ -5,9 +5,8 @@ has a row only if an item failed, to say which one.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from earmark.core.errors import Cancelled
 from earmark.runs.operations import Operation, State
@@ -26,8 +25,7 @@ class MapFailure(Kind):
     has_effect = True
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(NamedTuple):
     """What is done with each item."""
 
     name: str
