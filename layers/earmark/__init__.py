@@ -23,7 +23,6 @@ from earmark.core.errors import (
     TimedOut,
     Unauthorized,
 )
-from earmark.core.inbound import Event, InboundReply, InboundRequest
 from earmark.core.limits import Limit
 from earmark.core.providers import OAuthProvider
 from earmark.schedules.slots import Scheduled
@@ -31,12 +30,13 @@ from earmark.workflows.app import App
 from earmark.workflows.context import Context
 from earmark.workflows.current import CurrentStep, current_step
 from earmark.workflows.handles import Handle
-from earmark.workflows.operations.task import TaskHandle
 
 if TYPE_CHECKING:
     from earmark.client import Client, Receipt, StillRunning, Unreachable
     from earmark.connections.views import Connection
+    from earmark.core.inbound import Event, InboundReply, InboundRequest
     from earmark.runs.endings import RunEnded
+    from earmark.workflows.operations.task import TaskHandle
 
 __all__ = [
     "App",
@@ -75,13 +75,17 @@ __all__ = [
     "presets",
 ]
 
+_IMPORTED_ON_FIRST_USE = {
+    **dict.fromkeys(("Client", "Receipt", "StillRunning", "Unreachable"), "earmark.client"),
+    **dict.fromkeys(("Event", "InboundReply", "InboundRequest"), "earmark.core.inbound"),
+    "Connection": "earmark.connections.views",
+    "RunEnded": "earmark.runs.endings",
+    "TaskHandle": "earmark.workflows.operations.task",
+}
+
 
 def __getattr__(name: str) -> Any:
-    """These are imported on first use, so that a cold start does not pay for them."""
-    if name in ("Client", "Receipt", "StillRunning", "Unreachable"):
-        return getattr(import_module("earmark.client"), name)
-    if name == "Connection":
-        return getattr(import_module("earmark.connections.views"), name)
-    if name == "RunEnded":
-        return getattr(import_module("earmark.runs.endings"), name)
-    raise AttributeError(f"module 'earmark' has no attribute {name!r}")
+    """Import the names that a cold start should not pay for."""
+    if name not in _IMPORTED_ON_FIRST_USE:
+        raise AttributeError(f"module 'earmark' has no attribute {name!r}")
+    return getattr(import_module(_IMPORTED_ON_FIRST_USE[name]), name)

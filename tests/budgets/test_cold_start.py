@@ -25,6 +25,18 @@ sys.addaudithook(lambda event, arguments: event == "os.listdir" and listed.appen
 clients = [bootstrap.current().aws.client(service) for service in ("dynamodb", "sqs", "kms", "lambda")]
 print(json.dumps([list(sys.modules), [folder for folder in listed if "botocore/data/" in folder]]))
 """
+API = """
+import json, sys
+import earmark_functions.api
+from earmark import bootstrap
+from earmark.api import table
+bootstrap.current()
+table.find("POST", "/tasks/t/complete"), table.find("POST", "/workflow-definitions/w/dispatch")
+loaded = list(sys.modules)
+from earmark.runs.operations import Operation
+from earmark.workflows import kinds
+print(json.dumps([loaded, kinds.of(Operation(kind="task")).is_wait]))
+"""
 HEAVY = {"aws_lambda_powertools.utilities.data_classes", "boto3", "cryptography", "earmark.client", "rich"}
 
 
@@ -54,3 +66,10 @@ def test_a_worker_loads_neither_connections_nor_the_services_that_it_does_not_us
     modules, folders = started(WORKER)
     assert not {"earmark.connections.records", "pydantic.root_model"}.intersection(modules)
     assert {folder.rpartition("/")[2] for folder in folders} == {"dynamodb", "sqs", "kms", "lambda"}
+
+
+def test_the_api_dispatches_and_completes_without_the_replay_and_loads_the_kinds_to_show_one():
+    modules, task_is_a_wait = started(API)
+    unused = {"workflows.replay", "workflows.operations.step", "outbox.commands", "core.inbound"}
+    assert not {f"earmark.{name}" for name in unused}.intersection(modules)
+    assert task_is_a_wait

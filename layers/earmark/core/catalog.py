@@ -8,16 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from earmark.core import bounds, outbound
 from earmark.core.clock import milliseconds
 from earmark.core.codec import Codec
 from earmark.core.errors import ConfigurationError, NotFound
-from earmark.core.inbound import InboundSpec, Source
 from earmark.core.limits import Keyed, Limit
 from earmark.core.providers import OAuthProvider
 from earmark.core.tracing import NO_TRACER, Tracer
+
+if TYPE_CHECKING:
+    from earmark.core.inbound import InboundSpec, Source
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -190,8 +192,8 @@ class Catalog:
     workflows: dict[str, WorkflowSpec] = field(default_factory=dict)
     steps: dict[str, StepSpec] = field(default_factory=dict)
     tasks: dict[str, TaskKind[Any, Any]] = field(default_factory=dict)
-    inbound: dict[str, InboundSpec] = field(default_factory=dict)
-    sources: dict[str, Source] = field(default_factory=dict)
+    inbound: dict[str, "InboundSpec"] = field(default_factory=dict)
+    sources: dict[str, "Source"] = field(default_factory=dict)
     limits: dict[str, Limit] = field(default_factory=dict)
     schedules: list[ScheduleSpec] = field(default_factory=list)
     names: dict[tuple[str, object], tuple[str, object]] = field(default_factory=dict)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
 from pydantic import ValidationError
 from typing_extensions import TypeForm
@@ -23,7 +23,6 @@ from earmark.core.catalog import (
 )
 from earmark.core.codec import Codec, explain
 from earmark.core.errors import ConfigurationError, EarmarkWarning, Invalid
-from earmark.core.inbound import Inbound, Source, check_source, inbound_spec
 from earmark.core.limits import Key, Limit, Overlap, check_keyed, check_limits
 from earmark.core.providers import OAuthProvider
 from earmark.core.tracing import NO_TRACER, Tracer
@@ -33,11 +32,14 @@ from earmark.workflows import mistakes, signatures
 from earmark.workflows.current import CurrentStep
 from earmark.workflows.declarations import NAME_ATTRIBUTE
 
+if TYPE_CHECKING:
+    from earmark.core.inbound import Inbound, Source
+
 F = TypeVar("F", bound=Callable[..., Any])
-I = TypeVar("I", bound=Inbound)  # noqa: E741
+I = TypeVar("I", bound="Inbound")  # noqa: E741
 P = TypeVar("P")
 R = TypeVar("R")
-S = TypeVar("S", bound=Source)
+S = TypeVar("S", bound="Source")
 T = TypeVar("T")
 
 _LAMBDA_SECONDS = 900
@@ -220,6 +222,7 @@ class App:
         It must check the sender's signature, and raises to refuse the request. It returns an Event, a
         list of them, None, or an InboundReply. `fn(tenant, body, headers)` works too, for POST only.
         """
+        from earmark.core.inbound import inbound_spec  # Here, so that an app without any does not load it.
 
         def declare(function: I) -> I:
             _declare(self._catalog.inbound, "inbound webhook", name, inbound_spec(name, function))
@@ -232,6 +235,7 @@ class App:
 
         `Earmark.add_source` connects the queue. If the function raises, the message stays in it.
         """
+        from earmark.core.inbound import check_source
 
         def declare(function: S) -> S:
             _declare(self._catalog.sources, "source", name, check_source(name, function))

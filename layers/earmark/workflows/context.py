@@ -1,4 +1,8 @@
-"""The Context: everything that a workflow can do durably."""
+"""The Context: everything that a workflow can do durably.
+
+Every function imports this with the app, and only the worker runs a workflow. So it imports neither the
+replay nor the modules in `operations/`: the executor, which makes each Context, has loaded them.
+"""
 
 import logging
 import uuid
@@ -6,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Literal, NoReturn, ParamSpec, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, ParamSpec, TypeVar, TypeVarTuple, overload
 
 from typing_extensions import TypeForm
 
@@ -16,28 +20,16 @@ from earmark.core.errors import Abort, ConfigurationError, Invalid
 from earmark.core.limits import Key, Limit
 from earmark.runs.heads import claimant_of
 from earmark.runs.reports import Report
+from earmark.workflows import operations
 from earmark.workflows.declarations import check_workflow_code, declared, is_declared
 from earmark.workflows.handles import Handle, future_of, handle_of
 from earmark.workflows.logs import AppLog
-from earmark.workflows.operations import (
-    all_of,
-    branch,
-    child,
-    event,
-    hold,
-    mapping,
-    race,
-    restart,
-    send,
-    step,
-    task,
-    timer,
-    value,
-)
-from earmark.workflows.operations.task import TaskHandle
-from earmark.workflows.replay import Replay
 from earmark.workflows.signatures import Call
 from earmark.workflows.tagging import Tagger
+
+if TYPE_CHECKING:
+    from earmark.workflows.operations.task import TaskHandle
+    from earmark.workflows.replay import Replay
 
 A = ParamSpec("A")
 P = TypeVar("P")
@@ -51,7 +43,7 @@ Ts = TypeVarTuple("Ts")
 class Context:
     """A workflow's first argument. Each call is recorded, and gives the same answer on every replay."""
 
-    def __init__(self, replay: Replay) -> None:
+    def __init__(self, replay: "Replay") -> None:
         self._replay, self._tagger = replay, Tagger(replay)
 
     @property
@@ -94,7 +86,7 @@ class Context:
         """Run a step, or return its recorded result. Raises StepFailed after its last attempt."""
         with self._replay.operation():
             spec, passed = self._step(function)
-            return step.run(self._replay, spec, Call(passed, args, kwargs))  # type: ignore[no-any-return]
+            return operations.step.run(self._replay, spec, Call(passed, args, kwargs))  # type: ignore[no-any-return]
 
     @overload
     def start(
@@ -106,7 +98,7 @@ class Context:
         """Begin a step, and go on while it runs. Started steps overlap, and each is retried by itself."""
         with self._replay.operation():
             spec, passed = self._step(function)
-            return handle_of(step.start(self._replay, spec, Call(passed, args, kwargs)))
+            return handle_of(operations.step.start(self._replay, spec, Call(passed, args, kwargs)))
 
     def branch(
         self, key: str | int | uuid.UUID, function: Callable[["Context", *Ts], R], /, *args: *Ts
@@ -118,7 +110,9 @@ class Context:
         """
         with self._replay.operation():
             check_workflow_code(self._replay.catalog, function, "ctx.branch")
-            return branch.start(self._replay, _key("A branch's key", key), partial(function, self, *args))
+            return operations.branch.start(
+                self._replay, _key("A branch's key", key), partial(function, self, *args)
+            )
 
     @overload
     def map(
@@ -192,7 +186,7 @@ class Context:
             work = self._work(function)
         listed = list(items)  # A generator may use `ctx` too.
         with self._replay.operation():
-            return mapping.run(self._replay, work, listed, concurrency, return_exceptions)
+            return operations.mapping.run(self._replay, work, listed, concurrency, return_exceptions)
 
     def task(
         self,
@@ -201,13 +195,13 @@ class Context:
         *,
         timeout: timedelta | None = None,
         heartbeat: timedelta | None = None,
-    ) -> TaskHandle[R]:
+    ) -> "TaskHandle[R]":
         """Ask for outside work. It times out after `timeout`, or after `heartbeat` with no sign of life."""
         with self._replay.operation():
             spec = declared(
                 self._replay.catalog, self._replay.catalog.tasks, "task", getattr(kind, "name", kind)
             )
-            return task.start(self._replay, spec, payload, timeout, heartbeat)
+            return operations.task.start(self._replay, spec, payload, timeout, heartbeat)
 
     @overload
     def event(
@@ -232,12 +226,12 @@ class Context:
     ) -> Handle[Any]:
         """Wait for an event of this name and correlation id, or for a signal of this name to this run."""
         with self._replay.operation():
-            return event.start(self._replay, name, correlation_id, returns, timeout)
+            return operations.event.start(self._replay, name, correlation_id, returns, timeout)
 
     def timer(self, until: timedelta | datetime) -> Handle[None]:
         """A handle that closes after a delay or at a moment, and never before."""
         with self._replay.operation():
-            return timer.start(self._replay, until)
+            return operations.timer.start(self._replay, until)
 
     def sleep(self, until: timedelta | datetime) -> None:
         self.timer(until).result()
@@ -265,7 +259,7 @@ class Context:
         """Start another workflow. It is cancelled when this run ends, unless it is `detached`."""
         with self._replay.operation():
             spec = declared(self._replay.catalog, self._replay.catalog.workflows, "workflow", workflow)
-            return child.start(self._replay, spec, input, correlation_id, detached)
+            return operations.child.start(self._replay, spec, input, correlation_id, detached)
 
     @overload
     def all(self, a: Handle[R], b: Handle[R2], /) -> tuple[R, R2]: ...
@@ -278,7 +272,7 @@ class Context:
     def all(self, *handles: Handle[Any]) -> tuple[Any, ...]:
         """Every value, in order. Raises the first failure, and leaves the other handles open."""
         with self._replay.operation():
-            return all_of.wait(self._replay, handles)
+            return operations.all_of.wait(self._replay, handles)
 
     @overload
     def wait(self, *handles: Handle[R]) -> Handle[R]: ...
@@ -287,24 +281,24 @@ class Context:
     def wait(self, *handles: Handle[Any], timeout: timedelta | None = None) -> Handle[Any] | None:
         """The first handle to close, well or badly, or None after `timeout`. Cancels nothing."""
         with self._replay.operation():
-            return race.run(self._replay, race.Wait, handles, timeout)
+            return operations.race.run(self._replay, operations.race.Wait, handles, timeout)
 
     def first(self, *handles: Handle[R]) -> Handle[R]:
         """The first handle to close. The others are cancelled, unless they have closed too."""
         with self._replay.operation():
-            return race.run(self._replay, race.First, handles, None)  # type: ignore[return-value]
+            return operations.race.run(self._replay, operations.race.First, handles, None)  # type: ignore[return-value]
 
     def publish(
         self, name: str, payload: Any = None, *, correlation_id: str | None = None, start: bool = True
     ) -> None:
         """Send an event. It resumes waiting runs and, if `start` is true, starts `on_event` workflows."""
         with self._replay.operation():
-            send.publish(self._replay, name, payload, correlation_id, start)
+            operations.send.publish(self._replay, name, payload, correlation_id, start)
 
     def signal(self, instance_id: str, name: str, payload: Any = None) -> None:
         """Send an event to one run of this tenant. It is kept until that run waits for it."""
         with self._replay.operation():
-            send.signal(self._replay, instance_id, name, payload)
+            operations.send.signal(self._replay, instance_id, name, payload)
 
     @contextmanager
     def scope(self, key: object) -> Iterator[None]:
@@ -325,7 +319,7 @@ class Context:
         """
         replay, running = self._replay, self._replay.branch
         with replay.operation():
-            row = hold.enter(replay, limit, key)
+            row = operations.hold.enter(replay, limit, key)
         outer, error = running.lenders, None
         running.lenders = (*outer, claimant_of(row))
         try:
@@ -337,47 +331,51 @@ class Context:
             running.lenders = outer
             if not isinstance(error, Abort | GeneratorExit):
                 with replay.operation():
-                    hold.leave(replay, row, error)
+                    operations.hold.leave(replay, row, error)
 
     def patched(self, name: str) -> bool:
         """False in a run that had passed this point before the code called it; otherwise true."""
         with self._replay.operation():
-            return value.patched(self._replay, name)
+            return operations.value.patched(self._replay, name)
 
     def restart(self, input: Any = None) -> NoReturn:
         """Begin this run again with a new input and an empty journal. Open handles are cancelled."""
         with self._replay.operation():
-            restart.run(self._replay, input)
+            operations.restart.run(self._replay, input)
 
     def now(self) -> datetime:
         """The time, in UTC, at which the run first came to this call."""
         with self._replay.operation():
-            return value.now(self._replay)
+            return operations.value.now(self._replay)
 
     def uuid(self) -> uuid.UUID:
         """A random UUID, the same on every replay."""
         with self._replay.operation():
-            return value.uuid(self._replay)
+            return operations.value.uuid(self._replay)
 
     def _step(self, function: object) -> tuple[StepSpec, Callable[..., Any] | None]:
         catalog = self._replay.catalog
         spec = declared(catalog, catalog.steps, "step", function)
         return spec, function if callable(function) and not catalog.declares(function) else None
 
-    def _work(self, function: Any) -> mapping.Work:
+    def _work(self, function: Any) -> "operations.mapping.Work":
         replay, catalog = self._replay, self._replay.catalog
         if is_declared(catalog, "step", function):
             spec, passed = self._step(function)
-            return mapping.Work(
-                spec.name, step.Step, lambda item: step.start(replay, spec, Call(passed, (item,), {}))
+            return operations.mapping.Work(
+                spec.name,
+                operations.step.Step,
+                lambda item: operations.step.start(replay, spec, Call(passed, (item,), {})),
             )
         if is_declared(catalog, "workflow", function):
             flow = declared(catalog, catalog.workflows, "workflow", function)
-            return mapping.Work(
-                flow.name, child.Child, lambda item: future_of(child.start(replay, flow, item, None, False))
+            return operations.mapping.Work(
+                flow.name,
+                operations.child.Child,
+                lambda item: future_of(operations.child.start(replay, flow, item, None, False)),
             )
         check_workflow_code(self._replay.catalog, function, "ctx.map")
-        return mapping.Work(getattr(function, "__name__", "item"), None, partial(function, self))
+        return operations.mapping.Work(getattr(function, "__name__", "item"), None, partial(function, self))
 
 
 def _key(what: str, key: object) -> str:

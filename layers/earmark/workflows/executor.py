@@ -8,7 +8,7 @@ from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import Refusal
 from earmark.core.failures import Returned
 from earmark.runs.operations import Operation
-from earmark.workflows import changed_code, mistakes, retry_plan
+from earmark.workflows import changed_code, kinds, mistakes, retry_plan
 from earmark.workflows.context import Context
 from earmark.workflows.operations import branch, step
 from earmark.workflows.outcomes import (
@@ -23,6 +23,8 @@ from earmark.workflows.outcomes import (
     Yielded,
 )
 from earmark.workflows.replay import STORAGE_ERRORS, Replay
+
+kinds.load()  # For Context. Inside a workflow, an import that failed would count as its fault.
 
 
 def execute(replay: Replay) -> ReplayOutcome:

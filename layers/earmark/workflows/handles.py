@@ -1,11 +1,13 @@
 """Handles: what a workflow holds while something that it began has yet to close."""
 
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from earmark.core.codec import Codec
 from earmark.runs.operations import Operation
-from earmark.workflows.futures import Future, RowFuture
-from earmark.workflows.replay import Replay
+
+if TYPE_CHECKING:
+    from earmark.workflows.futures import Future
+    from earmark.workflows.replay import Replay
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -13,7 +15,9 @@ T_co = TypeVar("T_co", covariant=True)
 class Handle(Generic[T_co]):
     """A step, branch, task, event, timer or child that has begun. Only `result` waits for it."""
 
-    def __init__(self, replay: Replay, identity: str, row: Operation, codec: Codec[Any]) -> None:
+    def __init__(self, replay: "Replay", identity: str, row: Operation, codec: Codec[Any]) -> None:
+        from earmark.workflows.futures import RowFuture  # Here, so that only the worker loads the replay.
+
         self._future: Future = RowFuture(replay, identity, row, codec)
         replay.branch.open_bookmarks += not row.closed
 
@@ -44,11 +48,11 @@ class Handle(Generic[T_co]):
         return repr(self._future)
 
 
-def future_of(handle: Handle[Any]) -> Future:
+def future_of(handle: Handle[Any]) -> "Future":
     return handle._future  # noqa: SLF001
 
 
-def handle_of(future: Future) -> Handle[Any]:
+def handle_of(future: "Future") -> Handle[Any]:
     handle: Handle[Any] = Handle.__new__(Handle)
     handle._future = future  # noqa: SLF001
     return handle

@@ -1,14 +1,18 @@
 """What the engine needs to know about a kind of operation. Each module in `operations/` declares its own."""
 
 from collections.abc import Container
-from typing import Any, ClassVar
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from earmark.core.catalog import Catalog
 from earmark.core.errors import OperationFailed
 from earmark.core.runtime import Runtime
-from earmark.outbox.commands import Command
 from earmark.runs.operations import Operation
-from earmark.workflows.journal import Journal
+
+if TYPE_CHECKING:
+    from earmark.outbox.commands import Command
+    from earmark.workflows.journal import Journal
 
 _KINDS: dict[str, "Kind"] = {}
 
@@ -44,16 +48,25 @@ class Kind:
         """A stored result as the API shows it."""
         return result
 
-    def cancel_command(self, row: Operation, *, forced: bool) -> Command | None:
+    def cancel_command(self, row: Operation, *, forced: bool) -> "Command | None":
         """What to send when the row is cancelled."""
         return None
 
-    def keep_unread(self, rt: Runtime, journal: Journal, row: Operation) -> None:
+    def keep_unread(self, rt: Runtime, journal: "Journal", row: Operation) -> None:
         """Called before a restart, for a row whose answer the workflow never looked at."""
 
     def before_delete(self, rt: Runtime, row: Operation) -> None:
         """Called before a row from before a restart is deleted."""
 
 
+@cache
+def load() -> None:
+    """Import every module in `operations/`. A function that never looks at an operation is spared that."""
+    package = import_module("earmark.workflows.operations")
+    for name in package.__all__:
+        import_module(f"{package.__name__}.{name}")
+
+
 def of(row: Operation) -> Kind:
+    load()
     return _KINDS[row.kind]

@@ -1,13 +1,17 @@
 """`ctx.tag`. It is no operation: the head says which tags the run has, and a replay changes none of them."""
 
+from typing import TYPE_CHECKING
+
 from earmark.core import bounds
 from earmark.runs import tags, transitions
 from earmark.workflows.outcomes import Halt, Yielded
-from earmark.workflows.replay import Replay
+
+if TYPE_CHECKING:
+    from earmark.workflows.replay import Replay
 
 
 class Tagger:
-    def __init__(self, replay: Replay) -> None:
+    def __init__(self, replay: "Replay") -> None:
         self._replay = replay
         self._had = set(replay.head.tags or ())
 
