@@ -88,7 +88,6 @@ def main(launch: Callable[[Path], AbstractContextManager[Engine]]) -> None:
     parser.add_argument("workflows", nargs="+", choices=["reference", "ten_steps", "waits_mapped"])
     parser.add_argument("--together", type=int, default=100, help="how many runs to resume at once")
     parser.add_argument("--singly", type=int, default=0, help="how many more to resume one by one")
-    parser.add_argument("--maps", type=int, default=1, help="how many runs of waits_mapped to time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, receiving_announcements() as inbox:
         ledger = Path(folder, "ledger")
@@ -97,7 +96,7 @@ def main(launch: Callable[[Path], AbstractContextManager[Engine]]) -> None:
         with launch(Path(folder)) as engine:
             race = _Race(engine, inbox)
             figures = {
-                name: race.maps(options.maps)
+                name: race.map()
                 if name == "waits_mapped"
                 else race.resumes(name, options.together, options.singly)
                 for name in options.workflows
@@ -126,9 +125,9 @@ class _Race:
         figures |= self._engine.observe() | self._resume_together(runs[:together])
         return figures | (self._resume_singly(runs[together:]) if singly else {})
 
-    def maps(self, count: int) -> Figures:
+    def map(self) -> Figures:
         self._map()
-        return {"seconds": statistics.median(self._map() for _ in range(count))}
+        return {"seconds": self._map()}
 
     def _map(self) -> float:
         began = time.perf_counter()

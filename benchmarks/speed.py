@@ -11,14 +11,12 @@ from benchmarks.driver import CPU_PREFIX, Figures
 from benchmarks.report import Finding, at_most
 from benchmarks.stacks import ROOT
 
-_ENGINES = {
-    "Earmark": "on_earmark",
-    "DBOS": "on_dbos",
-    "Temporal": "on_temporal",
-    "the AWS runner": "on_aws_runner",
-}
+_PEERS = {"DBOS": "on_dbos", "Temporal": "on_temporal", "the AWS runner": "on_aws_runner"}
+_ENGINES = {"Earmark": "on_earmark"} | _PEERS
 _RATES_TO_BEAT = ("Temporal", "the AWS runner")
 _RESUMED = {"reference": "The reference workflow", "ten_steps": "Ten steps and a task"}
+_TOGETHER = 100
+_SINGLY = 15
 _ROUNDS = 3
 
 Result = dict[str, Figures]
@@ -26,8 +24,8 @@ Result = dict[str, Figures]
 
 
 def peers(shrink: int) -> Iterator[Finding]:
-    runs = 100 // shrink
-    arguments = [*_RESUMED, "waits_mapped", f"--together={runs}", f"--singly={max(3, 11 // shrink)}"]
+    runs = _TOGETHER // shrink
+    arguments = [*_RESUMED, "waits_mapped", f"--together={runs}", f"--singly={max(3, _SINGLY // shrink)}"]
     cases = [[module, *arguments] for module in _ENGINES.values()]
     results = dict(zip(_ENGINES, _rounds(cases, max(1, _ROUNDS // shrink)), strict=True))
     for workflow, title in _RESUMED.items():
@@ -43,14 +41,14 @@ def peers(shrink: int) -> Iterator[Finding]:
 
 def _targets(title: str, figures: dict[str, Figures]) -> Iterator[Finding]:
     ms, rate = figures["Earmark"]["median_ms"], figures["Earmark"]["resumes_a_second"]
-    for peer in list(figures)[1:]:
+    for peer in _PEERS:
         theirs = figures[peer]["median_ms"]
         measure = f"{title}, median ms from completion to finished"
-        yield Finding(measure, f"{ms:.0f}", f"below {peer}'s {theirs:.0f}", ms < theirs)
+        yield Finding(measure, f"{ms:.0f} against {peer}'s {theirs:.0f}", "lower", ms < theirs)
     for peer in _RATES_TO_BEAT:
         theirs = figures[peer]["resumes_a_second"]
         measure = f"{title}, resumes a second"
-        yield Finding(measure, f"{rate:.1f}", f"above {peer}'s {theirs:.1f}", rate > theirs)
+        yield Finding(measure, f"{rate:.1f} against {peer}'s {theirs:.1f}", "higher", rate > theirs)
 
 
 def scale(shrink: int) -> Iterator[Finding]:

@@ -19,6 +19,9 @@ from benchmarks import driver, effects
 from benchmarks.engines.temporal_workflows import Payment, Reference, TenSteps, WaitsMapped
 
 _STEPS = (effects.check, effects.announce, effects.pay, effects.wait_100_ms)
+# The server limits how often a shard looks for new tasks. Left so, runs that are resumed in quick
+# succession take half as long again as those a second apart.
+_UNTHROTTLED = ["--dynamic-config-value", "history.transferProcessorMaxPollRPS=1000"]
 
 
 class Temporal(driver.Engine):
@@ -30,7 +33,9 @@ class Temporal(driver.Engine):
         return asyncio.run_coroutine_threadsafe(call, self._loop).result(driver.TIMEOUT_SECONDS)
 
     async def launch(self, stack: AsyncExitStack) -> None:
-        server = await WorkflowEnvironment.start_local(dev_server_existing_path=os.environ["TEMPORAL_CLI"])
+        server = await WorkflowEnvironment.start_local(
+            dev_server_existing_path=os.environ["TEMPORAL_CLI"], dev_server_extra_args=_UNTHROTTLED
+        )
         self._client = (await stack.enter_async_context(server)).client
         worker = Worker(
             self._client,
