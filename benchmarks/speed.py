@@ -16,7 +16,7 @@ _ENGINES = {"Earmark": "on_earmark"} | _PEERS
 _RATES_TO_BEAT = ("Temporal", "the AWS runner")
 _RESUMED = {"reference": "The reference workflow", "ten_steps": "Ten steps and a task"}
 _TOGETHER = 100
-_SINGLY = 15
+_SINGLY = 11
 _ROUNDS = 3
 
 Result = dict[str, Figures]
