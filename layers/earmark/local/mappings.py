@@ -25,7 +25,7 @@ _RENEW_SECONDS = 3
 # Sandboxes report each message that they send, so polling only has to find those from elsewhere.
 _POLL_SECONDS = 0.5
 _DEAD_LETTER_POLL_SECONDS = 2
-# Deletions are collected for this long, and sent as one batch.
+# While other messages are being handled, deletions are collected for this long and sent as one batch.
 _GATHER_SECONDS = 0.02
 _AFTER_CRASH_SECONDS = 1
 
@@ -161,8 +161,8 @@ class Mapping:
                         self._handled.append(message["ReceiptHandle"])
                     elif message not in refused:  # The handler has chosen when those come back.
                         self._returned.append(message["ReceiptHandle"])
-            # Deleting a FIFO message may also free the next of its group.
-            self.expect(_GATHER_SECONDS)
+                # Deleting a FIFO message may also free the next of its group.
+                self.expect(_GATHER_SECONDS if self._held else 0)
 
     def _sequence_started(self) -> None:
         with self._changed:
