@@ -132,6 +132,7 @@ def _checked(answer: tuple[int, Any, Any], operation: str) -> Any:
         return body
     error = {"Code": body["__type"].rpartition("#")[2], "Message": body.get("message") or body.get("Message")}
     details: Any = {"Error": error, "CancellationReasons": body.get("CancellationReasons", [])}
+    details |= {"Item": _convert(body["Item"], base64.b64decode)} if "Item" in body else {}
     raise ClientError(details, operation)
 
 

@@ -22,7 +22,7 @@ MUTATIONS = (
         before("    try:\n        _advance(", "    [due.clear(row) for row in replay.journal.needs]"),
     ),
     Mutation(
-        "2",
+        "2a",
         "A caller past the deadline is answered from the clock",
         "rivals",
         "bookmarks/tasks.py",
@@ -30,6 +30,13 @@ MUTATIONS = (
             "    if closing.answer(rt, task, state,",
             "    if task.overdue(rt.now()):\n        raise Gone('Too late.')",
         ),
+    ),
+    Mutation(
+        "2b",
+        "A bookmark that was not read is closed whatever its state",
+        "rivals",
+        "bookmarks/closing.py",
+        {"condition & as_guessed & readable": "as_guessed & readable"},
     ),
     Mutation(
         "3a",
@@ -58,6 +65,20 @@ MUTATIONS = (
         "restarting",
         "outbox/items.py",
         {"return CommitStatus.UNDECIDED": "return CommitStatus.ORPHAN"},
+    ),
+    Mutation(
+        "4c",
+        "A replay does not look for a child whose start was left unmade",
+        "fanning_out",
+        "workflows/child_starts.py",
+        {"if self._label(len(self._found)) == self._recorded:": "if True:"},
+    ),
+    Mutation(
+        "4d",
+        "A child's start that fails gets no item",
+        "fanning_out",
+        "outbox/delivery.py",
+        {"_record_failure(rt, items.committed_by(rt, owner, command), _explained(error))": "pass"},
     ),
     Mutation(
         "5a",
@@ -221,6 +242,13 @@ MUTATIONS = (
         "fanning_out",
         "runs/transitions.py",
         {"    if not head.derived:": "    if True:"},
+    ),
+    Mutation(
+        "10e",
+        "A run that can be retried is purged without being hidden",
+        "failing",
+        "workflows/purge.py",
+        {"if head.retryable and not _hide(rt, head):": "if False:"},
     ),
     Mutation(
         "11a",

@@ -14,11 +14,20 @@ def measured(measure, *arguments, seed=0):
         return measure(system, *arguments)
 
 
-def test_the_reference_workflow_takes_at_most_60_write_units_and_50_dollars_a_million(monkeypatch):
+def test_the_reference_workflow_takes_at_most_47_write_units_and_42_dollars_a_million(monkeypatch):
     monkeypatch.delenv("EARMARK_PRICES", raising=False)
     usage = measured(counts.reference_run)
-    assert usage["write_units"] <= 60
-    assert usage.dollars_per_million() <= 50
+    assert usage["write_units"] <= 47
+    assert usage.dollars_per_million() <= 42
+
+
+def test_with_a_branch_in_the_childs_place_it_takes_at_most_30_dollars_a_million(monkeypatch):
+    monkeypatch.delenv("EARMARK_PRICES", raising=False)
+    assert measured(counts.reference_run, "reference_with_branch").dollars_per_million() <= 30
+
+
+def test_from_its_completion_to_its_finish_it_takes_at_most_16_calls():
+    assert sum(measured(counts.completion_to_finish).calls.values()) <= 16
 
 
 def test_one_more_step_takes_one_write_unit_one_more_to_purge_it_and_no_message():

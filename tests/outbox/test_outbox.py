@@ -25,6 +25,10 @@ def build(*webhooks):
         except ChildFailed as failed:
             return failed.error_type
 
+    @app.workflow
+    def detaches(ctx: Context):
+        ctx.child("leaf", detached=True)
+
     return app
 
 
@@ -185,7 +189,7 @@ def test_a_waiting_parent_is_told_when_its_child_cannot_start(system):
     assert [instance.output for instance in system.instances("leaf")] == ["leaf"]
 
 
-@pytest.mark.parametrize(("workflow", "started"), [("parent", "leaf"), ("publishes", "listener")])
+@pytest.mark.parametrize(("workflow", "started"), [("detaches", "leaf"), ("publishes", "listener")])
 def test_when_deleting_an_item_fails_its_redelivery_has_no_second_effect(system, workflow, started):
     with system.intercepting(on("DeleteItem", "out/", aws_error())):
         system.start(workflow)

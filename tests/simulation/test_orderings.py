@@ -35,6 +35,12 @@ def pays(ctx: Context) -> None:
 
 
 @app.workflow
+def pays_then_fails(ctx: Context) -> None:
+    ctx.step(pay)
+    raise ValueError("after the payment")
+
+
+@app.workflow
 def delegates(ctx: Context) -> None:
     ctx.child(pays).result()
     ctx.event("never").result()
@@ -116,9 +122,24 @@ def test_a_purge_that_is_killed_halfway_is_taken_up_again(system):
     assert killed and [row for row in system.rows("state") if "/run/" in row["pk"]] == []
 
 
+def test_a_run_cannot_be_retried_once_its_purge_has_begun(system):
+    def kill_after_the_rows(call, proceed):
+        reply = proceed()
+        if call.operation == "BatchWriteItem":
+            raise Killed
+        return reply
+
+    run = system.start(pays_then_fails)
+    system.clock.skip(hours=1)
+    with system.intercepting(kill_after_the_rows):
+        system.tick()
+    assert system.request("POST", f"/workflow-instances/{run}/retry").status == 404
+
+
 def test_a_start_that_is_delivered_again_after_the_purge_starts_nothing(system):
     def keep_the_item(call, proceed):
-        if call.operation == "DeleteItem" and call.params["Key"]["sk"]["S"].startswith("out/"):
+        first_try = call.function == "worker" and "ppk" in call.params.get("Item", {})
+        if first_try or (call.operation == "DeleteItem" and call.params["Key"]["sk"]["S"].startswith("out/")):
             raise aws_error()
         return proceed()
 
@@ -127,5 +148,6 @@ def test_a_start_that_is_delivered_again_after_the_purge_starts_nothing(system):
     with system.intercepting(keep_the_item):
         system.start(delegates)
         system.advance(minutes=15)
+        assert (system.instances(pays), system.stats()["outboxItems"]) == ([], 1)
     system.advance(minutes=10)
     assert (payments, system.instances(pays), system.stats()["outboxItems"]) == (["paid"], [], 0)

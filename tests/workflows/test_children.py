@@ -1,5 +1,3 @@
-from datetime import timedelta
-
 from earmark import App, ChildFailed, Context
 from earmark.testing import aws_error
 
@@ -129,20 +127,3 @@ def test_runaway_children_stop_at_the_depth_limit(system, monkeypatch):
     run = system.start(bottomless)
     assert "3 deep" in system.instance(run).error["message"]
     assert len(system.instances()) == 4
-
-
-def test_a_late_start_does_not_bring_a_purged_child_back(system):
-    def keep_items(call, proceed):
-        if call.operation == "DeleteItem" and call.params["Key"]["sk"]["S"].startswith("out/"):
-            raise aws_error()
-        return proceed()
-
-    with system.intercepting(keep_items):
-        run = system.start(fan_out, 1)
-        (child,) = system.instances(square)
-        assert system.request("DELETE", f"/workflow-instances/{child.id}").status == 200
-        system.advance(timedelta(minutes=20))
-        assert system.stats()["outboxItems"] == 1
-    system.advance(minutes=20)
-    assert [instance.id for instance in system.instances()] == [run]
-    assert system.stats()["outboxItems"] == 0

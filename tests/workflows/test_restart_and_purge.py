@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 
 from earmark import App, Cancelled, Context, Webhook, current_step
+from earmark.testing import Killed
 
 app = App(
     webhooks=[Webhook("https://hooks.test/", secret="whsec_c2VjcmV0", task="announced")],
@@ -110,6 +111,32 @@ def test_retention_removes_every_row_of_a_finished_run_and_none_of_a_waiting_one
     assert system.output(run) == 1
     system.advance(hours=2)
     assert rows_of_runs(system) == []
+
+
+@app.workflow
+def returns(ctx: Context, text: str) -> str:
+    ctx.step(key)
+    return text
+
+
+@pytest.mark.parametrize(
+    ("text", "status"), [("short", 200), (noise(1), 404)], ids=["inline", "in side rows"]
+)
+def test_a_purge_that_dies_before_the_head_shows_the_run_with_its_output_or_not_at_all(system, text, status):
+    def kill_after_the_rows(call, proceed):
+        reply = proceed()
+        if call.operation == "BatchWriteItem":
+            raise Killed
+        return reply
+
+    run = system.start(returns, text)
+    system.clock.skip(days=3)
+    with system.intercepting(kill_after_the_rows):
+        system.tick()
+    reply = system.request("GET", f"/workflow-instances/{run}")
+    assert (reply.status, reply.json.get("output", text)) == (status, text)
+    system.advance(minutes=2)
+    assert [row for row in system.rows("state") if "/run/" in row["pk"]] == []
 
 
 def test_delete_hides_a_run_at_once_and_a_reused_id_adopts_nothing(system):

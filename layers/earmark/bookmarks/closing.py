@@ -12,8 +12,9 @@ from earmark.core.runtime import Runtime
 from earmark.core.telemetry import log_outcome
 from earmark.messaging import queues
 from earmark.runs.operations import NOT_CLOSED, BookmarkKind, Operation, State
-from earmark.storage import due, listings
+from earmark.storage import due, listings, payloads
 from earmark.storage.due import Lane
+from earmark.storage.rows import FORMAT
 
 
 def answer(rt: Runtime, bookmark: Operation, state: State, result: Any, extra: Sequence[Action] = ()) -> bool:
@@ -29,11 +30,25 @@ def answer(rt: Runtime, bookmark: Operation, state: State, result: Any, extra: S
             continue
         stored = stored or bookmark.store(result)
         actions, condition = answer_write(rt, bookmark, state, stored)
-        in_time = Operation.deadline.does_not_exist() | (Operation.deadline > rt.now())
-        if bookmark.change([*actions, *extra], condition & in_time):
-            after_close(rt, bookmark)
+        if _in_time(rt, bookmark, [*actions, *extra], condition):
             return True
     return False
+
+
+def answer_unread(rt: Runtime, guess: Operation, state: State, result: Any, extra: Sequence[Action]) -> bool:
+    """Like `answer`, for a bookmark that has not been read: `guess` has its key, its kind and any name.
+
+    It closes only one that is open, in time and not quiet. Otherwise `guess` then shows the stored row.
+    """
+    if payloads.is_large(result):  # Its side rows would outlast a run that has been purged.
+        guess.reload()
+        return False
+    actions, condition = answer_write(rt, guess, state, guess.store(result))
+    as_guessed = (Operation.kind == guess.kind) & Operation.quiet.does_not_exist()
+    if guess.name is not None:
+        as_guessed &= Operation.name == guess.name
+    readable = Operation.format <= FORMAT
+    return _in_time(rt, guess, [*actions, *extra], condition & as_guessed & readable)
 
 
 def answer_write(
@@ -101,6 +116,14 @@ def after_close(rt: Runtime, bookmark: Operation, *, by_worker: bool = False) ->
 
 def needs_wake(rt: Runtime, bookmark: Operation) -> list[Action]:
     return due.at(bookmark, Lane.RESUME, rt.resend_at())
+
+
+def _in_time(rt: Runtime, bookmark: Operation, actions: list[Action], condition: Condition) -> bool:
+    """Close a bookmark with this write, unless its deadline has passed."""
+    in_time = Operation.deadline.does_not_exist() | (Operation.deadline > rt.now())
+    if won := bookmark.change(actions, condition & in_time):
+        after_close(rt, bookmark)
+    return won
 
 
 def _closing(

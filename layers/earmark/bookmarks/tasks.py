@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, NamedTuple
 
+from pynamodb.expressions.update import Action
+
 from earmark.bookmarks import closing
 from earmark.core import bounds, jsontext
 from earmark.core.catalog import result_codec
@@ -21,6 +23,7 @@ from earmark.storage.rows import ttl_at
 Receipt = Literal["accepted", "duplicate"]
 
 _RECEIPT_MS = 30 * DAY
+_REMEMBERED_NAMES = 10_000
 
 
 class Sender(NamedTuple):
@@ -35,20 +38,18 @@ def listing(tenant: str) -> str:
 
 
 def get(rt: Runtime, tenant: str, task_id: str) -> Operation:
-    if key := operations.locate(tenant, task_id):
-        pk, sk = key
-        task = Operation.find(pk, sk) or Operation.find(receipts_of(pk), sk)
-        is_task = task and task.kind == BookmarkKind.TASK and not task.expired(rt.now())
-        # A purge hides the run at once, and deletes its rows a few minutes later.
-        if task and is_task and (not task.closed or heads.find(tenant, task.instance_id)):
-            return task
-    raise NotFound(f"No task has the id {bounds.printable(task_id, 200)!r}.")
+    task = _unread(tenant, task_id)
+    task.reload()
+    return _visible(rt, task)
 
 
 def complete(rt: Runtime, tenant: str, task_id: str, result: Any, sender: Sender) -> Receipt:
     jsontext.check_payload("The result", result)
-    task = get(rt, tenant, task_id)
-    digest = jsontext.digest(State.COMPLETED, result)
+    task, digest = _unread(tenant, task_id), jsontext.digest(State.COMPLETED, result)
+    if _complete_unread(rt, task, result, _details(digest, sender)):
+        return "accepted"
+    task = _visible(rt, task)
+    _remember_name(rt, task)
     # If a deploy has dropped this kind of task, the result is kept for the code that knows it.
     kind = rt.catalog.tasks.get(task.name)
     if kind and not task.closed and not task.overdue(rt.now()):
@@ -96,13 +97,68 @@ def keep_receipt(rt: Runtime, task: Operation) -> None:
     Operation(receipts_of(task.pk), task.sk, ttl=ttl_at(rt.now() + _RECEIPT_MS), **fields).put()
 
 
-def _answer(rt: Runtime, task: Operation, state: State, result: Any, digest: str, sender: Sender) -> Receipt:
-    details = [
+def _unread(tenant: str, task_id: str) -> Operation:
+    if key := operations.locate(tenant, task_id):
+        return Operation(*key, kind=BookmarkKind.TASK)
+    raise _not_found(task_id)
+
+
+def _visible(rt: Runtime, row: Operation) -> Operation:
+    """The task that callers see, given what is stored under its key."""
+    task = Operation.find(receipts_of(row.pk), row.sk) if row.vanished else row
+    is_task = task and task.kind == BookmarkKind.TASK and not task.expired(rt.now())
+    # A purge may hide the run minutes before it deletes its rows.
+    if task and is_task and (not task.closed or heads.find(task.tenant, task.instance_id)):
+        return task
+    raise _not_found(row.id)
+
+
+def _not_found(task_id: str) -> NotFound:
+    return NotFound(f"No task has the id {bounds.printable(task_id, 200)!r}.")
+
+
+def _complete_unread(rt: Runtime, task: Operation, result: Any, details: list[Action]) -> bool:
+    """Complete a task with one call if its name can be guessed. If not, `task` then shows the stored row.
+
+    A result is checked by its task's name. A row's key is a hash of that name and of its place in the
+    workflow, so it is the same in every run, and a warm process has mostly seen it.
+    """
+    if kind := rt.catalog.tasks.get(_names(rt).get(task.key, "")):
+        try:
+            admitted = result_codec(kind).admit(Encoded(result))
+        except Exception:  # It is raised again below, unless the task is closed or not there.
+            pass
+        else:
+            task.name = kind.name
+            return closing.answer_unread(rt, task, State.COMPLETED, admitted, details)
+    task.reload()
+    return False
+
+
+def _remember_name(rt: Runtime, task: Operation) -> None:
+    names = _names(rt)
+    if len(names) >= _REMEMBERED_NAMES:
+        names.clear()
+    # A fan-out's tasks are quiet, so a guess at one would mostly be a wasted write.
+    names[task.key] = "" if task.quiet else names.get(task.key, task.name)
+
+
+def _names(rt: Runtime) -> dict[str, str]:
+    """The names of the tasks that this process has completed, by their rows' keys."""
+    names: dict[str, str] = rt.cache.setdefault(_names, {})
+    return names
+
+
+def _details(digest: str, sender: Sender) -> list[Action]:
+    return [
         Operation.result_digest.set(digest),
         assign(Operation.closed_by, sender.stated),
         assign(Operation.closed_by_key, sender.key_id),
     ]
-    if closing.answer(rt, task, state, result, details):
+
+
+def _answer(rt: Runtime, task: Operation, state: State, result: Any, digest: str, sender: Sender) -> Receipt:
+    if closing.answer(rt, task, state, result, _details(digest, sender)):
         return "accepted"
     if task.vanished:
         task = get(rt, task.tenant, task.id)

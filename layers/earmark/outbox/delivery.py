@@ -17,7 +17,7 @@ from earmark.outbox.execution import execute
 from earmark.outbox.failures import DeliveryFailed, OutOfTime, pause_ms
 from earmark.outbox.items import CommitStatus, Item
 from earmark.runs import heads
-from earmark.runs.operations import BookmarkKind, State
+from earmark.runs.operations import BookmarkKind, Operation, State
 from earmark.storage import due, payloads
 from earmark.storage.attributes import assign
 from earmark.storage.due import Lane
@@ -33,6 +33,14 @@ def after_commit(rt: Runtime, committed: Sequence[Item]) -> None:
                 _deliver(rt, item)
         except Exception as error:
             telemetry.log_failure("outbox item left for the processor", error)
+
+
+def without_item(rt: Runtime, owner: Operation, command: commands.Command) -> None:
+    """Deliver a command that a stored row stands for. Only if that fails does it get an item."""
+    try:
+        execute(rt, owner.tenant, command)
+    except Exception as error:
+        _record_failure(rt, items.committed_by(rt, owner, command), _explained(error))
 
 
 def enqueue(rt: Runtime, item: Item) -> bool:

@@ -25,7 +25,7 @@ from earmark.outbox.commands import (
 from earmark.outbox.failures import DeliveryFailed, OutOfTime
 from earmark.runs import heads, operations, transitions
 from earmark.runs.heads import Cancellation, Head, RunState
-from earmark.runs.operations import Operation, State
+from earmark.runs.operations import BookmarkKind, Operation, State
 from earmark.storage import payloads
 from earmark.storage.attributes import assign
 from earmark.storage.rows import Contention, Key
@@ -47,11 +47,7 @@ def execute(rt: Runtime, tenant: str, command: Command) -> None:
         case RunInstance(cause=Signal() as signal):
             _signal(rt, tenant, command.instance_id, signal, Encoded(signal.payload, command.marks))
         case RunInstance(cause=Report() as report):
-            bookmark = Operation.find(heads.partition_key(tenant, command.instance_id), report.bookmark_sk)
-            if bookmark:
-                state = State.FAILED if report.failed else State.COMPLETED
-                mark = assign(Operation.result_digest, report.fault_mark)
-                closing.answer(rt, bookmark, state, Encoded(report.result, command.marks), [mark])
+            _report(rt, tenant, command.instance_id, report, Encoded(report.result, command.marks))
         case RunInstance(cause=Cancel() as cancel):
             _cancel(rt, tenant, command.instance_id, cancel)
         case RunInstance(cause=Resume() as resume):
@@ -80,6 +76,17 @@ def _start_child(rt: Runtime, tenant: str, request: transitions.Start, parent: K
         error = failure("Skipped", f"The child was skipped, as the run {started.instance_id} has its key.")
     if bookmark := Operation.find(*parent):
         closing.answer(rt, bookmark, State.FAILED, error)
+
+
+def _report(rt: Runtime, tenant: str, parent_id: str, report: Report, result: Encoded) -> None:
+    bookmark = Operation(heads.partition_key(tenant, parent_id), report.bookmark_sk, kind=BookmarkKind.CHILD)
+    state = State.FAILED if report.failed else State.COMPLETED
+    mark = [assign(Operation.result_digest, report.fault_mark)]
+    if report.quiet:
+        bookmark.reload()
+    elif closing.answer_unread(rt, bookmark, state, result, mark):
+        return
+    closing.answer(rt, bookmark, state, result, mark)
 
 
 def cancellation_of(child: Head) -> Failure:

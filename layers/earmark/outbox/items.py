@@ -74,6 +74,14 @@ def stage(
     return items
 
 
+def committed_by(rt: Runtime, owner: Operation, command: Command) -> Item:
+    """Store an item for a row that is written already. Neither has a marker, so it counts at once."""
+    item = _item(rt, owner.pk, f"{PREFIX}{rt.new_id()}.0", command, owner.incarnation)
+    item.owner_sk = owner.sk
+    item.put()
+    return item
+
+
 def standalone(rt: Runtime, tenant: str, command: Command | Encoded) -> Item:
     """An item that needs no marker, not yet stored: write it in one transaction with its cause.
 

@@ -67,6 +67,8 @@ class Head(Row, discriminator="head"):
     """Earmark chose the id from the cause of the start, which may be delivered again."""
     parent_pk = optional(UnicodeAttribute(attr_name="ppk"))
     parent_sk = optional(UnicodeAttribute(attr_name="psk"))
+    quiet = optional(BooleanAttribute())
+    """Its parent's bookmark began quiet, so its report reads that rather than guess."""
     request_digest = optional(UnicodeAttribute(attr_name="dg"))
     tags = optional(JSONAttribute())
     """Values by name. `tags.py` keeps a row in the list index for each."""
@@ -78,6 +80,8 @@ class Head(Row, discriminator="head"):
     cancellation = optional(EnumAttribute(Cancellation, attr_name="cancel"))
     has_waited = optional(BooleanAttribute(attr_name="rest"))
     """This incarnation has been suspended or interrupted at least once."""
+    started_children = optional(UnicodeAttribute(attr_name="kids"))
+    """The epoch, and how many of its children were known to have started: see `workflows/child_starts.py`."""
     replay_note = optional(UnicodeAttribute())
     """Left by a replay that follows a crash: see `workflows/kills.py`."""
     replay_kills = optional(IntegerAttribute())

@@ -53,6 +53,7 @@ class Start:
     request_digest: str | None = None
     """Of a dispatch through the API. Without one, the id counts as derived."""
     parent: Key | None = None
+    quiet: bool | None = None
     depth: int = 0
     from_handler: bool | None = None
     tags: Mapping[str, str] | None = None
@@ -93,6 +94,7 @@ def draft(rt: Runtime, tenant: str, request: Start) -> Head:
         correlation_id=request.correlation_id,
         state=RunState.PENDING,
         nonce=nonce,
+        quiet=request.quiet,
         depth=request.depth,
         from_handler=_from_handler(rt, request),
         derived=request.request_digest is None or None,
@@ -197,15 +199,16 @@ def forget_replay(head: Head) -> None:
     head.amend([Head.replay_note.remove()], Head.replay_note.exists())
 
 
-def suspend(rt: Runtime, head: Head, as_read: Condition) -> bool:
+def suspend(rt: Runtime, head: Head, started_children: str | None, as_read: Condition) -> bool:
     """Write this even if the run is Suspended already, so that only one of two rival workers clears needs."""
-    return _wait(rt, head, RunState.SUSPENDED, None, as_read)
+    actions = [Head.error.remove(), assign(Head.started_children, started_children)]
+    return _wait(rt, head, RunState.SUSPENDED, actions, as_read)
 
 
 def interrupt(
     rt: Runtime, head: Head, error: dict[str, Any], as_read: Condition, along: Sequence[Row]
 ) -> bool:
-    return _wait(rt, head, RunState.INTERRUPTED, head.store(error), as_read, along)
+    return _wait(rt, head, RunState.INTERRUPTED, [Head.error.set(head.store(error))], as_read, along)
 
 
 def restart(rt: Runtime, head: Head, input: Encoded, busy_restarts: int) -> bool:
@@ -301,8 +304,10 @@ def remove(rt: Runtime, head: Head, tombstone_ms: int) -> None:
     if not head.derived:
         head.remove(head.unchanged)
         return
-    kept = ("workflow", "state", "nonce", "created_at", "updated_at", "purged_at")
-    fields = {name: getattr(head, name) for name in kept}
+    fields = {
+        name: getattr(head, name) for name in ("workflow", "state", "nonce", "created_at", "updated_at")
+    }
+    fields["purged_at"] = head.purged_at or rt.now()
     Head(head.pk, head.sk, ttl=ttl_at(rt.now() + tombstone_ms), **fields).create(or_replace=head.unchanged)
 
 
@@ -343,12 +348,11 @@ def _wait(
     rt: Runtime,
     head: Head,
     state: RunState,
-    error: bytes | None,
+    details: Sequence[Action],
     as_read: Condition,
     along: Sequence[Row] = (),
 ) -> bool:
-    actions = [*_entering(state, rt.now()), Head.has_waited.set(True), assign(Head.error, error)]
-    actions += due.never()
+    actions = [*_entering(state, rt.now()), Head.has_waited.set(True), *details, *due.never()]
     return _change(head, actions, head.still_current & as_read, along)
 
 

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 from pynamodb.attributes import Attribute, DiscriminatorAttribute, UnicodeAttribute
 from pynamodb.connection import TableConnection
@@ -160,9 +160,10 @@ class Row(Model):
         absent = Row.pk.does_not_exist()
         self.write_id = mine = tables.bound().new_id()
         for _ in range(_TRIES):
-            if _conditionally(lambda: self.save(absent if or_replace is None else absent | or_replace)):
+            refused = _refusal_of(lambda: self.save(absent if or_replace is None else absent | or_replace))
+            if refused is None:
                 return True
-            if self.reload():
+            if self._show(refused):
                 return self.write_id == mine
         raise Contention("A row kept appearing and disappearing.")
 
@@ -178,19 +179,28 @@ class Row(Model):
         The write id tells that apart from losing.
         """
         mine = tables.bound().new_id()
-        return self.amend([*actions, Row.write_id.set(mine)], condition) or (
-            self.reload() and self.write_id == mine
-        )
+        refused = self._update([*actions, Row.write_id.set(mine)], condition)
+        return refused is None or (self._show(refused) and self.write_id == mine)
 
     def amend(self, actions: list[Action], condition: Condition) -> bool:
         """Update the row and keep its version. It is for bookkeeping, such as a due time."""
-        return _conditionally(lambda: self.update(_with_format(actions), Row.pk.exists() & condition))
+        return self._update(actions, condition) is None
 
     def remove(self, condition: Condition | None = None) -> bool:
         return _conditionally(lambda: self.delete(condition))
 
     def reload(self) -> bool:
-        stored = type(self).find(self.pk, self.sk)
+        return self._take(type(self).find(self.pk, self.sk))
+
+    def _update(self, actions: list[Action], condition: Condition) -> PynamoDBException | None:
+        return _refusal_of(lambda: self.update(_with_format(actions), Row.pk.exists() & condition))
+
+    def _show(self, refused: PynamoDBException) -> bool:
+        """Take the row that failed a write's condition from botocore's error, which pynamodb wraps twice."""
+        item = cast(Any, refused.cause).__cause__.response.get("Item")
+        return self._take(type(self).decode(item)) if item else self.reload()
+
+    def _take(self, stored: Self | None) -> bool:
         self.vanished = stored is None
         if stored is not None:
             self.attribute_values = stored.attribute_values
@@ -285,7 +295,12 @@ def _layout(model: type[Row]) -> tuple[dict[str, Any], dict[str, tuple[str, Attr
 
 
 def _conditionally(write: Callable[[], object]) -> bool:
-    """Write, and say whether its condition held. Clashes with transactions are retried: the SDK does not."""
+    """Write, and say whether its condition held."""
+    return _refusal_of(write) is None
+
+
+def _refusal_of(write: Callable[[], object]) -> PynamoDBException | None:
+    """Write, and return the error if its condition failed. The SDK retries no clash with a transaction."""
     for attempt in range(_TRIES):
         try:
             write()
@@ -295,12 +310,12 @@ def _conditionally(write: Callable[[], object]) -> bool:
             if isinstance(error, TransactWriteError) and "TransactionCanceledException" in codes:
                 codes |= {reason.code for reason in error.cancellation_reasons if reason}
             if codes & {"ConditionalCheckFailedException", "ConditionalCheckFailed"}:
-                return False
+                return error
             if not codes & _TRANSIENT:
                 raise
             tables.bound().sleep(0.01 * 2**attempt)
         else:
-            return True
+            return None
     raise Contention("A write kept clashing with transactions, or being throttled inside one.")
 
 

@@ -32,6 +32,12 @@ class _SharedConnection(Connection):
         """Ask for no consumed capacity. pynamodb asks on every call, only to log it."""
         return {}
 
+    def dispatch(self, operation_name: str, operation_kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Have a write whose condition fails return the stored row, which saves reading it."""
+        if operation_name in ("PutItem", "UpdateItem") and "ConditionExpression" in operation_kwargs:
+            operation_kwargs["ReturnValuesOnConditionCheckFailure"] = "ALL_OLD"
+        return super().dispatch(operation_name, operation_kwargs)
+
 
 @dataclass(frozen=True)
 class Binding:

@@ -175,6 +175,12 @@ def delete_retired(rt: Runtime, journal: Journal) -> None:
 def _report(rt: Runtime, head: Head, result: Encoded, *, failed: bool, fault_mark: str | None = None) -> None:
     """Tell the parent. It needs no outbox item: until it has ended the run is due, and reports again."""
     if head.parent_pk and head.parent_sk:
-        report = Report(bookmark_sk=head.parent_sk, failed=failed, fault_mark=fault_mark, result=result.json)
+        report = Report(
+            bookmark_sk=head.parent_sk,
+            failed=failed,
+            fault_mark=fault_mark,
+            quiet=head.quiet,
+            result=result.json,
+        )
         parent_id = heads.instance_id_of(head.parent_pk)
         execute(rt, head.tenant, RunInstance(instance_id=parent_id, cause=report, marks=result.marks))

@@ -1,4 +1,7 @@
-"""Deleting a finished run: hide it, let commands and live writers finish, delete the head last."""
+"""Deleting a finished run: hide it, let commands and live writers finish, delete the head last.
+
+Most runs are short and long quiet by then. They go in one batch, and so are not hidden first.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,7 +20,7 @@ from earmark.outbox.items import CommitStatus, Item
 from earmark.runs import heads, operations, transitions
 from earmark.runs.heads import Head
 from earmark.runs.operations import Operation
-from earmark.storage import due
+from earmark.storage import due, payloads
 from earmark.storage.due import Lane
 from earmark.storage.rows import Key, Row, check_format
 from earmark.workflows import ending
@@ -26,7 +29,7 @@ _BATCH = 100
 _PAGE_ROWS = 1000
 # All that a purge and `mailboxes.waiter_keys` need of a closed operation. Payloads stay unread.
 _OUTLINE = [
-    *(Row.pk, Row.sk, Row.row_type, Row.format),
+    *(Row.pk, Row.sk, Row.row_type, Row.format, Row.write_id),
     *(Operation.kind, Operation.name, Operation.state, Operation.created_at, Operation.closed_at),
     *(Operation.correlation_id, Operation.grouped, Operation.position, Operation.gate, Operation.past_gates),
 ]
@@ -72,7 +75,7 @@ def run(rt: Runtime) -> dict[str, float]:
 
 
 def _purge(rt: Runtime, head: Head) -> Outcome:
-    if head.purged_at is None and not transitions.hide(rt, head):
+    if head.retryable and not _hide(rt, head):  # A retry must never find a part of its journal.
         return Outcome.DEFERRED
     began_at = rt.now()
     pages = _pages(head.pk)
@@ -82,14 +85,20 @@ def _purge(rt: Runtime, head: Head) -> Outcome:
         outline.add(page)
         if page and page[-1]["sk"]["S"] <= heads.HEAD:
             break
-    if not _still_ours(head):
+        if not _hide(rt, head):
+            return Outcome.DEFERRED
+    if not _ends_with(page, head) and not _still_ours(head):
+        return Outcome.DEFERRED
+    item_keys = [key for key in outline.keys if key[1].startswith(items.PREFIX)]
+    quiet = began_at >= outline.last_write_at + rt.settings.writer_lifetime_ms
+    if (outline.still_open or item_keys or not quiet) and not _hide(rt, head):
         return Outcome.DEFERRED
     for row in outline.still_open:
         if row.reload():
             ending.cancel_bookmark(rt, row)
         outline.note(row, row.closed_at or began_at)
     writers_dead_at = outline.last_write_at + rt.settings.writer_lifetime_ms
-    if not _deliver(rt, Item.find_many([key for key in outline.keys if key[1].startswith(items.PREFIX)])):
+    if not _deliver(rt, Item.find_many(item_keys)):
         due.back_off(head, rt.now(), rt.settings.resend_after_ms)
         return Outcome.DEFERRED
     if began_at < writers_dead_at:
@@ -98,8 +107,12 @@ def _purge(rt: Runtime, head: Head) -> Outcome:
     keys = chain(outline.waiters, _receipts(head), outline.keys, _later_keys(head, pages))
     batch = list(islice(keys, _BATCH))
     while batch:
+        following = list(islice(keys, _BATCH))
+        # A row that is still shown must not lose its payload.
+        if (following or any(payloads.is_chunk(sk) for _, sk in batch)) and not _hide(rt, head):
+            return Outcome.DEFERRED
         Row.remove_many(batch)
-        if (batch := list(islice(keys, _BATCH))) and rt.deadline.near:
+        if (batch := following) and rt.deadline.near:
             if head.amend(due.at(head, Lane.PURGE, rt.now()), head.unchanged):
                 queues.hand_over(rt, Lane.PURGE, [due.hit_for(head)])
             return Outcome.DEFERRED
@@ -127,6 +140,15 @@ def _keys(page: list[_Stored]) -> list[Key]:
     for item in page:
         check_format(item)
     return [(item["pk"]["S"], item["sk"]["S"]) for item in page if item["sk"]["S"] != heads.HEAD]
+
+
+def _hide(rt: Runtime, head: Head) -> bool:
+    return head.purged_at is not None or transitions.hide(rt, head)
+
+
+def _ends_with(page: list[_Stored], head: Head) -> bool:
+    """Whether a query read this very head last of all, which shows what `_still_ours` would."""
+    return bool(page) and page[-1]["sk"]["S"] == heads.HEAD and page[-1]["w"]["S"] == head.write_id
 
 
 def _still_ours(head: Head) -> bool:

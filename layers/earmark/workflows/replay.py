@@ -30,6 +30,7 @@ from earmark.storage.rows import Contention, NewerFormat
 from earmark.workflows import mistakes
 from earmark.workflows.arguments import Arguments
 from earmark.workflows.branches import Branch, Scheduler
+from earmark.workflows.child_starts import ChildStarts
 from earmark.workflows.journal import Journal
 from earmark.workflows.kinds import Kind
 from earmark.workflows.news import News
@@ -88,6 +89,7 @@ class Replay:
         """An earlier invocation may have died in a step."""
         self.progress = Progress(journal)
         self.news = News(journal)
+        self.child_starts = ChildStarts(journal)
         self.reporter = Reporter(rt, journal) if rt else None
         self.pool = Pool(lambda: self.rt, self._look_for_news, after_crash=after_crash)
         root = Branch(saw_new_input=not self.head.has_waited, lenders=self.head.inside_of)

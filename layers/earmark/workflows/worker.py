@@ -128,14 +128,14 @@ def _advance(rt: Runtime, replay: Replay, wake: Wake, record: batches.Record) ->
     tags.index(head, journal.blobs)
     never_began = head.cancellation and head.epoch == 0 and not journal.operations
     if never_began or head.cancellation is Cancellation.FORCED:
-        _record(rt, journal, WasCancelled())
+        _record(rt, replay, WasCancelled())
     elif not head.awaits_turn or _takes_turn(rt, journal):
         outcome = kills.counted(replay, record, execute)
         if not isinstance(outcome, Aborted | Yielded):
             replay.inbox.close(rt)
         if isinstance(outcome, Suspended):
             hold.drop_unreached(replay)
-        _record(rt, journal, outcome)
+        _record(rt, replay, outcome)
     for item in journal.items:
         if _commit_status(journal, item) is CommitStatus.ORPHAN:
             items.remove(item)
@@ -156,15 +156,15 @@ def _takes_turn(rt: Runtime, journal: Journal) -> bool:
     return not head.awaits_turn
 
 
-def _record(rt: Runtime, journal: Journal, outcome: ReplayOutcome) -> None:
-    head = journal.head
+def _record(rt: Runtime, replay: Replay, outcome: ReplayOutcome) -> None:
+    journal, head = replay.journal, replay.head
     match outcome:
         case Aborted():
             raise outcome.error
         case Yielded():
             raise Halt(outcome)
         case Suspended():
-            if not transitions.suspend(rt, head, journal.head_unchanged):
+            if not transitions.suspend(rt, head, replay.child_starts.record(), journal.head_unchanged):
                 _yield_to_rival(rt, journal)
         case Interrupted():
             error = failure("Interrupted", outcome.message) | {"operation": outcome.operation}

@@ -5,6 +5,7 @@ from typing import Any
 
 from earmark.core import bounds
 from earmark.core.catalog import Catalog, WorkflowSpec
+from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import ChildFailed
 from earmark.outbox.commands import Cancel, Command, Resume, RunInstance, StartDefinition
 from earmark.runs import heads
@@ -41,29 +42,48 @@ def start(
     data = replay.payload(site, "input", workflow.input, input, correlation_id=correlation_id)
     if site.row is None:
         assert data
-        depth = bounds.check_depth(replay.head.depth + 1)
+        bounds.check_depth(replay.head.depth + 1)
         row = bookmarking.draft(replay, site, None, detached=detached or None)
-        parent, resumed = (row.pk, row.sk), _child_to_resume(site)
-        row.child_id = resumed or heads.derived_id(*parent)
-        lenders = () if detached else site.branch.lenders
-        command: Command = (
-            RunInstance(instance_id=resumed, cause=Resume(parent=parent, lenders=lenders))
-            if resumed
-            else StartDefinition(
-                workflow=workflow.name,
-                instance_id=row.child_id,
-                input=data.json,
-                marks=data.marks,
-                correlation_id=correlation_id,
-                parent=parent,
-                depth=depth,
-                from_handler=replay.head.from_handler,
-                tags=replay.head.tags,
-                lenders=lenders,
-            )
-        )
-        site.row = bookmarking.commit(replay, site, row, [command])
+        resumed = _child_to_resume(site)
+        row.child_id = resumed or heads.derived_id(row.pk, row.sk)
+        staged: list[Command] = []
+        if resumed:
+            cause = Resume(parent=(row.pk, row.sk), lenders=_lenders(site, row))
+            staged = [RunInstance(instance_id=resumed, cause=cause)]
+        elif detached or workflow.keyed:
+            # A detached child starts even if no replay comes here again, and a keyed start may make no run.
+            staged = [_start_command(replay, site, row, data, correlation_id)]
+        site.row = bookmarking.commit(replay, site, row, staged)
+        replay.child_starts.make(replay.rt, row, _start_command(replay, site, row, data, correlation_id))
+    elif not replay.dry and replay.child_starts.is_missing(site.row):
+        assert site.arguments
+        data = workflow.input.encode_valid(site.arguments.values["input"].value)
+        command = _start_command(replay, site, site.row, data, correlation_id)
+        replay.child_starts.make(replay.rt, site.row, command)
     return Handle(replay, site.identity, site.row, workflow.output)
+
+
+def _start_command(
+    replay: Replay, site: Site, row: Operation, input: Encoded, correlation_id: str | None
+) -> StartDefinition:
+    assert row.child_id
+    return StartDefinition(
+        workflow=row.name,
+        instance_id=row.child_id,
+        input=input.json,
+        marks=input.marks,
+        correlation_id=correlation_id,
+        parent=(row.pk, row.sk),
+        quiet=row.quiet,
+        depth=replay.head.depth + 1,
+        from_handler=replay.head.from_handler,
+        tags=replay.head.tags,
+        lenders=_lenders(site, row),
+    )
+
+
+def _lenders(site: Site, row: Operation) -> tuple[str, ...]:
+    return () if row.detached else site.branch.lenders
 
 
 def _child_to_resume(site: Site) -> str | None:
