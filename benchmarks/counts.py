@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from benchmarks import effects
@@ -198,9 +199,13 @@ def _resume(system: System, task: Task) -> None:
 
 
 def _outlast_retention(system: System) -> None:
-    """Let finished runs be purged. That takes several ticks, as a purge waits out any live worker."""
-    for pause in ({"minutes": 1}, {"days": 31}, {"hours": 1}):
-        system.clock.skip(**pause)
+    """Let the runs that have just finished be purged, by the first tick after their retention."""
+    for pause in (
+        timedelta(minutes=1),
+        system.runtime.catalog.retention - timedelta(seconds=30),
+        timedelta(hours=1),
+    ):
+        system.clock.skip(pause)
         system.tick()
 
 

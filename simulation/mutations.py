@@ -26,6 +26,8 @@ _INTERLEAVING_TESTS = (
     "tests/outbox/test_outbox.py::test_a_dead_letter_holds_no_secret_and_replays_to_a_corrected_url",
     "tests/workflows/test_restart_and_purge.py::test_a_purge_waits_for_committed_commands",
     "tests/simulation/test_findings.py::test_a_transaction_that_was_in_progress_is_not_taken_for_lost",
+    "tests/workflows/test_restart_and_purge.py::test_a_run_cannot_be_retried_once_its_purge_has_begun",
+    "tests/workflows/test_child_starts.py",
     "tests/simulation/test_orderings.py",
     "tests/limits/test_races.py",
 )

@@ -248,7 +248,7 @@ MUTATIONS = (
         "A run that can be retried is purged without being hidden",
         "failing",
         "workflows/purge.py",
-        {"if head.retryable and not _hide(rt, head):": "if False:"},
+        {"(head.retryable or is_late(rt, head))": "is_late(rt, head)"},
     ),
     Mutation(
         "11a",

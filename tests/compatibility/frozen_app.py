@@ -152,6 +152,17 @@ def late_listener(ctx: Context) -> Any:
 
 
 @app.workflow
+def napping(ctx: Context, number: int) -> int:
+    ctx.sleep(timedelta(days=1))
+    return number
+
+
+@app.workflow
+def fanning_out(ctx: Context) -> int:
+    return sum(ctx.all(*(ctx.child(napping, number) for number in range(6))))
+
+
+@app.workflow
 def parent(ctx: Context) -> Any:
     return ctx.child(chores, ["for the child"]).result()
 

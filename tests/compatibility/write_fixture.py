@@ -155,6 +155,7 @@ def _waiting_runs(system: System) -> dict[str, Any]:
         ("signalled", "listening", None),
         ("on-timer", "late_listener", None),
         ("on-child", "parent", None),
+        ("on-children", "fanning_out", None),
         ("on-first", "racing", None),
         ("on-wait", "reminded", None),
         ("restarted", "looping", 0),

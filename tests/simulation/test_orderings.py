@@ -35,12 +35,6 @@ def pays(ctx: Context) -> None:
 
 
 @app.workflow
-def pays_then_fails(ctx: Context) -> None:
-    ctx.step(pay)
-    raise ValueError("after the payment")
-
-
-@app.workflow
 def delegates(ctx: Context) -> None:
     ctx.child(pays).result()
     ctx.event("never").result()
@@ -120,20 +114,6 @@ def test_a_purge_that_is_killed_halfway_is_taken_up_again(system):
     with system.intercepting(kill):
         system.advance(hours=1)
     assert killed and [row for row in system.rows("state") if "/run/" in row["pk"]] == []
-
-
-def test_a_run_cannot_be_retried_once_its_purge_has_begun(system):
-    def kill_after_the_rows(call, proceed):
-        reply = proceed()
-        if call.operation == "BatchWriteItem":
-            raise Killed
-        return reply
-
-    run = system.start(pays_then_fails)
-    system.clock.skip(hours=1)
-    with system.intercepting(kill_after_the_rows):
-        system.tick()
-    assert system.request("POST", f"/workflow-instances/{run}/retry").status == 404
 
 
 def test_a_start_that_is_delivered_again_after_the_purge_starts_nothing(system):

@@ -114,29 +114,41 @@ def test_retention_removes_every_row_of_a_finished_run_and_none_of_a_waiting_one
 
 
 @app.workflow
-def returns(ctx: Context, text: str) -> str:
+def returns(ctx: Context, text: str | None) -> str:
     ctx.step(key)
+    if text is None:
+        raise ArithmeticError
     return text
 
 
-@pytest.mark.parametrize(
-    ("text", "status"), [("short", 200), (noise(1), 404)], ids=["inline", "in side rows"]
-)
-def test_a_purge_that_dies_before_the_head_shows_the_run_with_its_output_or_not_at_all(system, text, status):
+def purge_all_but_the_head(system):
     def kill_after_the_rows(call, proceed):
         reply = proceed()
         if call.operation == "BatchWriteItem":
             raise Killed
         return reply
 
-    run = system.start(returns, text)
-    system.clock.skip(days=3)
+    system.clock.skip(days=2, seconds=1)
     with system.intercepting(kill_after_the_rows):
         system.tick()
+    assert [row["sk"] for row in system.rows("state") if "/run/" in row["pk"]] == ["head"]
+
+
+@pytest.mark.parametrize(("text", "status"), [("short", 200), (noise(1), 404)], ids=["inline", "side rows"])
+def test_a_purge_that_dies_before_the_head_shows_the_run_with_its_output_or_not_at_all(system, text, status):
+    run = system.start(returns, text)
+    purge_all_but_the_head(system)
     reply = system.request("GET", f"/workflow-instances/{run}")
     assert (reply.status, reply.json.get("output", text)) == (status, text)
     system.advance(minutes=2)
     assert [row for row in system.rows("state") if "/run/" in row["pk"]] == []
+
+
+def test_a_run_cannot_be_retried_once_its_purge_has_begun(system):
+    run = system.start(returns, None)
+    assert system.instance(run).sub_status == "Faulted"
+    purge_all_but_the_head(system)
+    assert system.request("POST", f"/workflow-instances/{run}/retry").status == 404
 
 
 def test_delete_hides_a_run_at_once_and_a_reused_id_adopts_nothing(system):

@@ -42,7 +42,7 @@ class Sweep(NamedTuple):
     process: Callable[[Runtime, Row], Outcome]
     overdue_since: Callable[[Row], int] = lambda row: row.due_at or 0
     may_be_begun: Callable[[Row], bool] = lambda row: True
-    """False for a row that shows that no invocation has worked on it, and so that it has killed none."""
+    """False for a row that shows that no invocation has worked on it, and so that it is no known killer."""
     spreads: bool = True
     """False if `process` only sends a message: that can kill nobody, and handing it over saves nothing."""
 
@@ -162,6 +162,11 @@ class Tick:
             queues.hand_over(rt, sweep.lane, map(due.hit_for, rows))
 
 
+def is_late(rt: Runtime, row: Row) -> bool:
+    """A kill leaves no trace but that rows are still due a tick later. Any of them may be the killer."""
+    return rt.now() - (row.due_at or 0) > rt.settings.tick_seconds * SECOND
+
+
 def _first_rows(batches: Iterator[Batch]) -> list[Batch]:
     taken: list[Batch] = []
     while sum(len(hits) for _, hits in taken) < ROWS_IN_PLACE and (batch := next(batches, None)):
@@ -182,9 +187,7 @@ def _attempt(rt: Runtime, sweep: Sweep, row: Row) -> tuple[Outcome, int]:
             due.clear(row)
             return Outcome.ORPHANED, since_ms
         since_ms = sweep.overdue_since(row)
-        # A kill leaves no trace but that rows are still due a tick later. Any of them may be the killer.
-        late = now - (row.due_at or 0) > rt.settings.tick_seconds * SECOND and sweep.may_be_begun(row)
-        if sweep.spreads and (late or set_aside_before):
+        if sweep.spreads and (set_aside_before or (is_late(rt, row) and sweep.may_be_begun(row))):
             backed_off = due.back_off(row, now, rt.settings.resend_after_ms)
         return sweep.process(rt, row), since_ms
     except Exception as error:

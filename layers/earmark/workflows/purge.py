@@ -13,7 +13,7 @@ from earmark.core import telemetry
 from earmark.core.errors import Conflict
 from earmark.core.runtime import Runtime
 from earmark.messaging import queues
-from earmark.messaging.sweeps import Outcome, Sweep, Tick
+from earmark.messaging.sweeps import Outcome, Sweep, Tick, is_late
 from earmark.outbox import delivery, items
 from earmark.outbox.execution import REDELIVERY_MS
 from earmark.outbox.items import CommitStatus, Item
@@ -75,7 +75,8 @@ def run(rt: Runtime) -> dict[str, float]:
 
 
 def _purge(rt: Runtime, head: Head) -> Outcome:
-    if head.retryable and not _hide(rt, head):  # A retry must never find a part of its journal.
+    # A retry must never find a part of its journal. Hiding a late run marks it as tried.
+    if (head.retryable or is_late(rt, head)) and not _hide(rt, head):
         return Outcome.DEFERRED
     began_at = rt.now()
     pages = _pages(head.pk)

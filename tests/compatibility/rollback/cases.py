@@ -216,6 +216,7 @@ CASES = {
     "gathering": Case([True] * 5 + [False]),
     "on-timer": Case("a kept signal"),
     "on-child": Case(["for the child"], _do_chores),
+    "on-children": Case(15),
     "on-first": Case("timer"),
     "on-wait": Case(2),
     "restarted": Case([1, True, None], _do_chores),
