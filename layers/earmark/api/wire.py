@@ -1,4 +1,8 @@
-"""What travels over HTTP. The server and `earmark.Client` share it, so it needs only pydantic."""
+"""What travels over HTTP. The server and `earmark.Client` share it, so it needs only pydantic.
+
+Every cold start of the API pays for each model here. One that the client does not need can go
+beside its route.
+"""
 
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
@@ -80,18 +84,6 @@ class PageQuery(Envelope):
         return min(self.page_size, MAX_PAGE_SIZE)
 
 
-class JournalQuery(PageQuery):
-    page_size: int = Field(
-        default=100,
-        ge=1,
-        description=f"At most {JOURNAL_PAGE_SIZE} are returned. Each page reads the whole journal.",
-    )
-
-    @property
-    def size(self) -> int:
-        return min(self.page_size, JOURNAL_PAGE_SIZE)
-
-
 class Page(Model, Generic[T]):
     items: list[T]
     next_cursor: str | None = Field(default=None, description="Null on the last page. Any page may be short.")
@@ -135,24 +127,19 @@ class WaitQuery(Envelope):
     )
 
 
-class Dispatched(Model):
+class DispatchOutcome(Model):
+    """The answer to a dispatch that does not wait. A cold start need not build `Instance` to write it."""
+
     workflow_instance_id: str = Field(description="The run that stands for this start.")
     outcome: Literal["started", "queued", "merged", "skipped", "duplicate"] = Field(
         default="started", description="Only a workflow that has a key is queued, merged or skipped."
     )
+
+
+class Dispatched(DispatchOutcome):
     instance: "Instance | None" = Field(
         default=None, exclude_if=lambda run: run is None, description="With `wait`, the run as it then is."
     )
-
-
-class InstanceQuery(PageQuery):
-    status: Status | None = None
-    sub_status: SubStatus | None = None
-    definition_id: Name | None = None
-    correlation_id: Name | None = None
-    tag: list[str] = Field(default_factory=list, description="`name:value`. Repeat it to ask for several.")
-    parent_workflow_instance_id: Id | None = Field(default=None, description="Only that run's children.")
-    root: bool = Field(default=False, description="Only runs that have no parent.")
 
 
 class InstanceSummary(Model):
@@ -238,22 +225,8 @@ class JournalEntry(Model):
     limit_key: str | None = None
 
 
-class SnapshotQuery(Envelope):
-    cursor: str | None = Field(default=None, description="The `next_key` of the page before.")
-
-
-class Cancel(Envelope):
-    elsa_keys = ("id",)
-
-    force: bool = Field(default=False, description="End the run without letting it compensate.")
-
-
 class Nothing(Envelope):
     """The body of a route that takes none."""
-
-
-class DeleteQuery(Envelope):
-    children: bool = Field(default=False, description="Also delete its descendants that have ended.")
 
 
 class Deleted(Model):
@@ -309,21 +282,8 @@ class Receipt(Model):
     outcome: Literal["accepted", "duplicate"]
 
 
-class EventTrigger(Envelope):
-    elsa_keys = ("eventName", "activityInstanceId", "workflowExecutionMode")
-
-    input: Any = None
-    correlation_id: Name | None = None
-    workflow_instance_id: Id | None = Field(default=None, description="Makes it a signal for that run alone.")
-
-
 class EventAccepted(Model):
     event_id: str
-
-
-class EventQuery(PageQuery):
-    name: Name | None = None
-    correlation_id: Name | None = None
 
 
 class KeptEvent(Model):
@@ -336,21 +296,6 @@ class KeptEvent(Model):
     workflow_instance_id: str | None = Field(description="Set if it is a signal for that run.")
     created_at: datetime
     expires_at: datetime | None = Field(description="When it becomes a dead letter.")
-
-
-class HookAccepted(Model):
-    event_id: str | None = Field(
-        description="Of the first event that the inbound function made of it, if any."
-    )
-
-
-class DeadLetterQuery(PageQuery):
-    source: Literal["outbox", "event", "queue"] | None = None
-    name: Name | None = None
-    reason: Name | None = None
-    receiver: Name | None = None
-    correlation_id: Name | None = None
-    workflow_instance_id: Id | None = None
 
 
 class DeadLetter(Model):

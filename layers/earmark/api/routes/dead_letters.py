@@ -1,8 +1,19 @@
 """Dead letters: reading, replaying and discarding them."""
 
+from typing import Literal
+
 from earmark.api import pages, views
 from earmark.api.routing import Request, Routes
-from earmark.api.wire import DeadLetter, DeadLetterDetail, DeadLetterQuery, Deleted, Nothing, Page, PageQuery
+from earmark.api.wire import (
+    DeadLetter,
+    DeadLetterDetail,
+    Deleted,
+    Id,
+    Name,
+    Nothing,
+    Page,
+    PageQuery,
+)
 from earmark.messaging import dead_letters
 from earmark.outbox import redrive
 from earmark.storage import listings
@@ -11,6 +22,15 @@ from earmark.tenants.api_keys import Permission
 routes = Routes("Dead letters")
 
 _SEARCHED_AT_A_TIME = 200
+
+
+class DeadLetterQuery(PageQuery):
+    source: Literal["outbox", "event", "queue"] | None = None
+    name: Name | None = None
+    reason: Name | None = None
+    receiver: Name | None = None
+    correlation_id: Name | None = None
+    workflow_instance_id: Id | None = None
 
 
 @routes.get("/dead-letters", Permission.READ)

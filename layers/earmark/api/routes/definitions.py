@@ -5,7 +5,17 @@ from contextlib import suppress
 
 from earmark.api import pages, views
 from earmark.api.routing import Request, Routes
-from earmark.api.wire import Definition, Dispatch, Dispatched, Instance, Page, PageQuery, Trigger, WaitQuery
+from earmark.api.wire import (
+    Definition,
+    Dispatch,
+    Dispatched,
+    DispatchOutcome,
+    Instance,
+    Page,
+    PageQuery,
+    Trigger,
+    WaitQuery,
+)
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.catalog import WorkflowSpec
 from earmark.core.errors import Forbidden, NotFound
@@ -30,7 +40,7 @@ def list_definitions(request: Request, query: PageQuery) -> Page[Definition]:
 
 
 @routes.post("/workflow-definitions/{name+}/dispatch", Permission.RUN, errors=(409,))
-def dispatch(request: Request, body: Dispatch, query: WaitQuery) -> Dispatched:
+def dispatch(request: Request, body: Dispatch, query: WaitQuery) -> Dispatched | DispatchOutcome:
     """Start a run.
 
     The run is stored before the answer is sent. With an `instanceId`, the same request again gets the
@@ -47,19 +57,18 @@ def dispatch(request: Request, body: Dispatch, query: WaitQuery) -> Dispatched:
         correlation_id=body.correlation_id,
         tags=body.tags,
     )
+    if query.wait is None:
+        return DispatchOutcome(workflow_instance_id=started.instance_id, outcome=started.outcome)
     instance = _awaited(request.rt, started, query.wait)
     return Dispatched(workflow_instance_id=started.instance_id, outcome=started.outcome, instance=instance)
 
 
-def _awaited(rt: Runtime, started: Started, seconds: float | None) -> Instance | None:
+def _awaited(rt: Runtime, started: Started, seconds: float) -> Instance | None:
     """The run has started, so a failure to read it is no refusal: the caller might start another."""
-    if seconds is not None:
-        with suppress(*AWS_ERRORS, NotFound):
-            head = (
-                heads.get(started.head.tenant, started.instance_id) if started.head.alias_of else started.head
-            )
-            waiting.wait(rt, head, seconds)
-            return views.instance(rt, head)
+    with suppress(*AWS_ERRORS, NotFound):
+        head = heads.get(started.head.tenant, started.instance_id) if started.head.alias_of else started.head
+        waiting.wait(rt, head, seconds)
+        return views.instance(rt, head)
     return None
 
 

@@ -2,9 +2,20 @@
 
 import operator
 from functools import reduce
+from typing import Any
+
+from pydantic import Field
 
 from earmark.api.routing import Request, Routes
-from earmark.api.wire import EventAccepted, EventQuery, EventTrigger, KeptEvent, Page
+from earmark.api.wire import (
+    Envelope,
+    EventAccepted,
+    Id,
+    KeptEvent,
+    Name,
+    Page,
+    PageQuery,
+)
 from earmark.bookmarks import events, queued_events
 from earmark.bookmarks.mailboxes import QueuedEvent, Stage
 from earmark.core import bounds
@@ -13,6 +24,19 @@ from earmark.storage import listings
 from earmark.tenants.api_keys import Permission
 
 routes = Routes("Events")
+
+
+class EventTrigger(Envelope):
+    elsa_keys = ("eventName", "activityInstanceId", "workflowExecutionMode")
+
+    input: Any = None
+    correlation_id: Name | None = None
+    workflow_instance_id: Id | None = Field(default=None, description="Makes it a signal for that run alone.")
+
+
+class EventQuery(PageQuery):
+    name: Name | None = None
+    correlation_id: Name | None = None
 
 
 @routes.post(

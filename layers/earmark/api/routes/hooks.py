@@ -2,8 +2,10 @@
 
 from urllib.parse import parse_qsl
 
+from pydantic import Field
+
 from earmark.api.routing import PUBLIC, MethodNotAllowed, Reply, Request, Routes
-from earmark.api.wire import HookAccepted
+from earmark.api.wire import Model
 from earmark.bookmarks import inbound
 from earmark.core.inbound import InboundReply, InboundRequest
 
@@ -20,6 +22,12 @@ _DATA_TYPES = (
     "text/xml",
 )
 _INERT = {"Content-Security-Policy": "sandbox; default-src 'none'"}
+
+
+class HookAccepted(Model):
+    event_id: str | None = Field(
+        description="Of the first event that the inbound function made of it, if any."
+    )
 
 
 @routes.post("/hooks/{tenant}/{name+}", PUBLIC, errors=(400, 401, 403, 409, 410, 503))

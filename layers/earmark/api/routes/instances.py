@@ -2,20 +2,24 @@
 
 from functools import partial
 
+from pydantic import Field
+
 from earmark.api import pages, views
 from earmark.api.routing import Request, Routes
 from earmark.api.wire import (
-    Cancel,
+    JOURNAL_PAGE_SIZE,
     Deleted,
-    DeleteQuery,
+    Envelope,
+    Id,
     Instance,
-    InstanceQuery,
     InstanceSummary,
     JournalEntry,
-    JournalQuery,
+    Name,
     Nothing,
     Page,
-    SnapshotQuery,
+    PageQuery,
+    Status,
+    SubStatus,
     WaitQuery,
 )
 from earmark.core import bounds
@@ -25,6 +29,42 @@ from earmark.tenants.api_keys import Permission
 from earmark.workflows import descendants, dry_run, lifecycle, purge
 
 routes = Routes("Runs")
+
+
+class InstanceQuery(PageQuery):
+    status: Status | None = None
+    sub_status: SubStatus | None = None
+    definition_id: Name | None = None
+    correlation_id: Name | None = None
+    tag: list[str] = Field(default_factory=list, description="`name:value`. Repeat it to ask for several.")
+    parent_workflow_instance_id: Id | None = Field(default=None, description="Only that run's children.")
+    root: bool = Field(default=False, description="Only runs that have no parent.")
+
+
+class JournalQuery(PageQuery):
+    page_size: int = Field(
+        default=100,
+        ge=1,
+        description=f"At most {JOURNAL_PAGE_SIZE} are returned. Each page reads the whole journal.",
+    )
+
+    @property
+    def size(self) -> int:
+        return min(self.page_size, JOURNAL_PAGE_SIZE)
+
+
+class SnapshotQuery(Envelope):
+    cursor: str | None = Field(default=None, description="The `next_key` of the page before.")
+
+
+class Cancel(Envelope):
+    elsa_keys = ("id",)
+
+    force: bool = Field(default=False, description="End the run without letting it compensate.")
+
+
+class DeleteQuery(Envelope):
+    children: bool = Field(default=False, description="Also delete its descendants that have ended.")
 
 
 @routes.get("/workflow-instances", Permission.READ)

@@ -20,7 +20,6 @@ import math
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -56,10 +55,10 @@ class Unstorable(Exception):
         return self
 
 
-@dataclass(frozen=True)
 class Marker:
-    keeps_secrets: bool
-    """If not, a secret comes back masked."""
+    def __init__(self, keeps_secrets: bool) -> None:
+        self.keeps_secrets = keeps_secrets
+        """If not, a secret comes back masked."""
 
     def difference(self, value: Any, decoded: Any, shape: Shape) -> Mark:
         """The mark that turns `decoded` into `value`. With MISSING, it describes the whole value."""

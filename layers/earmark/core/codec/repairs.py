@@ -8,7 +8,6 @@ import dataclasses
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
@@ -27,10 +26,10 @@ def replaces(mark: Mark) -> bool:
     return not isinstance(mark, dict) or "is" in mark or "json" in mark
 
 
-@dataclass(frozen=True)
 class Repairer:
-    allows_moved: bool
-    """Whether a class is still found by its bare name once it has moved to another module."""
+    def __init__(self, allows_moved: bool) -> None:
+        self.allows_moved = allows_moved
+        """Whether a class is still found by its bare name once it has moved to another module."""
 
     def apply(self, mark: Mark, decoded: Any, shape: Shape) -> Any:
         if not isinstance(mark, dict):
