@@ -9,19 +9,19 @@ from earmark.workflows.replay import Replay
 
 
 def check_returned(replay: Replay, path: str) -> None:
-    if row := replay.progress.abandoned_wait(path, replay.news.fresh):
+    if row := replay.positions.abandoned_wait(path, replay.news.fresh):
         advice = "Restore it, and guard its removal with ctx.patched."
         raise Halt(Interrupted(f"The code no longer reaches the {row.label}. {advice}", row.name))
 
 
 def check_raised(replay: Replay, branch: Branch, error: BaseException) -> None:
     """An error on a stretch that the branch has got past before comes from the code, not from the run."""
-    progress = replay.progress
+    positions = replay.positions
     skipped, abandoned = (
-        progress.skipped(branch.path),
-        progress.abandoned_wait(branch.path, replay.news.fresh),
+        positions.skipped(branch.path),
+        positions.abandoned_wait(branch.path, replay.news.fresh),
     )
-    if abandoned or (skipped and progress.is_behind(branch)):
+    if abandoned or (skipped and positions.is_behind(branch)):
         row = min(skipped or filter(None, [abandoned]), key=lambda row: row.position)
         raised = retry_plan.describe(error, branch.retry_plan.cause_of(error, branch.path))
         problem = (

@@ -71,7 +71,7 @@ class Context:
             if not replay.replaying:
                 replay.reporter.report(report)
             elif replay.after_crash:
-                replay.reporter.recover(report, replay.progress.unreached)
+                replay.reporter.recover(report, replay.positions.unreached)
 
     def tag(self, name: str, value: str) -> None:
         """Set one of the run's 8 tags, by which it can be found. Children that start later inherit it."""

@@ -99,7 +99,7 @@ def _raised(replay: Replay, error: BaseException) -> ReplayOutcome:
     )
     # A step that failed unseen would fault the run again as soon as a retry came to it.
     to_redo = cause.redoing(*replay.unread.values()).rows()
-    reopens = partial(_reopens, cause.compensating_since, replay.progress.begun)
+    reopens = partial(_reopens, cause.compensating_since, replay.positions.begun)
     return Faulted(described, to_redo, cause.compensated, reopens)
 
 

@@ -36,7 +36,7 @@ from earmark.workflows.kinds import Kind
 from earmark.workflows.news import News
 from earmark.workflows.outcomes import Aborted, Halt, Interrupted, Restarted, WasCancelled, Yielded
 from earmark.workflows.pool import SLOW_MS, Pool
-from earmark.workflows.progress import Progress
+from earmark.workflows.positions import Positions
 from earmark.workflows.reporter import Reporter
 
 T = TypeVar("T")
@@ -87,7 +87,7 @@ class Replay:
         self.head = journal.head
         self.after_crash = after_crash
         """An earlier invocation may have died in a step."""
-        self.progress = Progress(journal)
+        self.positions = Positions(journal)
         self.news = News(journal)
         self.child_starts = ChildStarts(journal)
         self.reporter = Reporter(rt, journal) if rt else None
@@ -126,7 +126,7 @@ class Replay:
 
     @property
     def replaying(self) -> bool:
-        return self.progress.is_behind(self.branch) or not self.branch.saw_new_input
+        return self.positions.is_behind(self.branch) or not self.branch.saw_new_input
 
     @contextmanager
     def operation(self) -> Iterator[None]:
@@ -203,7 +203,7 @@ class Replay:
         if record and record.arguments_digest == point:
             if not (self.head.cancellation or self.dry):
                 raise Halt(Yielded())  # The query read the head before the request, and this row after it.
-            self.progress.reach(branch, record.key)
+            self.positions.reach(branch, record.key)
             branch.cancelled, branch.retry_plan.cancelled_at = True, branch.position
             raise Cancelled
 
@@ -277,7 +277,7 @@ class Replay:
 
     def check_new(self, site: Site, count: int = 1) -> None:
         """Check that the run may have this many more operations here."""
-        old = self.progress.renamed(site.branch, site.kind, site.name, site.scope_label, self.catalog)
+        old = self.positions.renamed(site.branch, site.kind, site.name, site.scope_label, self.catalog)
         if old and site.key == site.identity:
             advice = "Keep the old name, or guard the change with ctx.patched."
             self.interrupt(old, f"was recorded where the code now has {site.name!r}. {advice}")
@@ -291,7 +291,7 @@ class Replay:
     def take_position(self, site: Site) -> int:
         """Give an operation its place in its branch's order, if it has none."""
         if site.position is None:
-            site.position = site.row.position if site.row else self.progress.take_position(site.branch)
+            site.position = site.row.position if site.row else self.positions.take_position(site.branch)
         return site.position
 
     def row_for(self, site: Site, state: State, **fields: Any) -> Operation:
@@ -304,7 +304,7 @@ class Replay:
             name=site.name,
             branch=site.branch.path or None,
             scope=site.scope_label,
-            position=self.progress.next_position(site.branch) if site.position is None else site.position,
+            position=self.positions.next_position(site.branch) if site.position is None else site.position,
             state=state,
             created_at=now,
             closed_at=None if state in operations.NOT_CLOSED else now,
@@ -364,7 +364,7 @@ class Replay:
             log.warning(message, workflow=self.head.workflow)
 
     def _locate(self, site: Site) -> Site:
-        while (row := self.progress.reach(site.branch, site.key)) and row.is_set_aside(self.head.retries):
+        while (row := self.positions.reach(site.branch, site.key)) and row.is_set_aside(self.head.retries):
             site.key, site.set_aside = jsontext.digest(site.key, "again"), row
         site.row = row
         return site

@@ -2,7 +2,7 @@
 
 import json
 
-from earmark.api import backlog, openapi
+from earmark.api import openapi, stats
 from earmark.api.routing import PUBLIC, Reply, Request, Routes
 from earmark.api.wire import Health, Stats
 from earmark.tenants.api_keys import Permission
@@ -31,4 +31,4 @@ def get_stats(request: Request) -> Stats:
 
     The counts come from indexes, which lag a little.
     """
-    return backlog.of(request.rt, [request.tenant])[0]
+    return stats.of(request.rt, [request.tenant])[0]

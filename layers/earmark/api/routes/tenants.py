@@ -1,7 +1,7 @@
 """The operator's routes: tenants, their keys and their erasure."""
 
 from earmark import erasure
-from earmark.api import backlog, pages
+from earmark.api import pages, stats
 from earmark.api.routing import Request, Routes
 from earmark.api.wire import Deleted, Page, PageQuery
 from earmark.api.wire_tenants import Key, KeyRequest, NewKey, Tenant
@@ -91,7 +91,7 @@ def _described(rt: Runtime, ids: list[str]) -> list[Tenant]:
     erasing = marks.under_way()
     return [
         Tenant(id=tenant, state="Erasing" if tenant in erasing else "Active", backlog=waiting)
-        for tenant, waiting in zip(ids, backlog.of(rt, ids), strict=True)
+        for tenant, waiting in zip(ids, stats.of(rt, ids), strict=True)
     ]
 
 

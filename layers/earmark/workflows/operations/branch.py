@@ -175,8 +175,8 @@ def path_of(replay: Replay, site: Site) -> str:
             f"Branches and maps are nested {bounds.BRANCH_DEPTH} deep, which is the limit."
         )
     path = f"{site.branch.path}/{site.identity[:_ID_CHARACTERS]}"
-    replay.progress.begun[path] = 0  # So that the place that is kept for it is free.
-    replay.progress.begun[path] = replay.take_position(site)
+    replay.positions.begun[path] = 0  # So that the place that is kept for it is free.
+    replay.positions.begun[path] = replay.take_position(site)
     return path
 
 
@@ -208,7 +208,7 @@ def stop(replay: Replay, path: str, *, but: str | None = None) -> None:
     mark = ending.stop_mark(replay.head, path)
     under_way = step.stop_all(replay, is_stopped, mark)
     for row in [row for row in replay.journal.under(path) if is_stopped(row.branch or "")]:
-        replay.progress.unreached.pop(row.key, None)
+        replay.positions.unreached.pop(row.key, None)
         replay.news.read.add(row.sk)
         holds_for_a_step = bool(under_way and row.waits_at and row.state is State.RUNNING)
         if holds_for_a_step:

@@ -77,7 +77,7 @@ def drop_unreached(replay: Replay) -> None:
 
     The row is deleted, so that code which comes to the hold later asks again.
     """
-    dropped = [row for row in replay.progress.unreached.values() if row.kind == Hold.name and not row.closed]
+    dropped = [row for row in replay.positions.unreached.values() if row.kind == Hold.name and not row.closed]
     if not dropped:
         return
     # A query is no snapshot. A hold is also unreached if a rival passed a wait that was read as open.

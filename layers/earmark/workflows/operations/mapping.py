@@ -57,7 +57,7 @@ class _Map:
         replay, results = self.replay, [None] * len(self.items)
         if self.work.kind and self.items and not replay.journal.under(self.path):
             replay.check_new(self.site, len(self.items))
-            if old := replay.progress.renamed_item(
+            if old := replay.positions.renamed_item(
                 self.parent, self.work.kind, self.work.name, replay.catalog
             ):
                 replay.interrupt(
@@ -100,7 +100,7 @@ class _Map:
 
     def _begin(self, index: int) -> Future:
         replay, work, path = self.replay, self.work, f"{self.path}/{index}"
-        replay.progress.begun[path] = position = self.position + index
+        replay.positions.begun[path] = position = self.position + index
         item = branch.inside(
             replay, path, work.name, str(index), position=position, cancelled=self.began_cancelled
         )

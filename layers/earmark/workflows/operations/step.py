@@ -64,11 +64,11 @@ def start(replay: Replay, spec: StepSpec, given: signatures.Call, *, inline: boo
                 replay.match(site, arguments)
     if site.row is None:
         replay.check_new(site)
-        site.branch.saw_new_input |= not replay.progress.is_behind(site.branch)
+        site.branch.saw_new_input |= not replay.positions.is_behind(site.branch)
     if site.row is None and not replay.dry:
         spec.check_timeout(replay.rt.settings.worker_timeout_seconds)
         # A started step can be unrecorded though its branch went on, and has things to compensate for.
-        if not replay.progress.is_behind(site.branch):
+        if not replay.positions.is_behind(site.branch):
             replay.frontier(site.identity, working=False)
     replay.take_position(site)
     future = StepFuture(replay, spec, site, call, inline=inline)

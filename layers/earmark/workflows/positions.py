@@ -10,7 +10,7 @@ from earmark.workflows.journal import Journal
 from earmark.workflows.kinds import Kind
 
 
-class Progress:
+class Positions:
     def __init__(self, journal: Journal) -> None:
         self.unreached = dict(journal.operations)
         self.begun: dict[str, int] = {}
