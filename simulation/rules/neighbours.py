@@ -92,7 +92,7 @@ MUTATIONS = (
         "A sweep does not back off a row that kills it",
         "herding",
         "messaging/sweeps.py",
-        {"if sweep.spreads and (late or set_aside_before):": "if False:"},
+        {"(set_aside_before or (is_late(rt, row) and sweep.may_be_begun(row)))": "False"},
     ),
     Mutation(
         "G11e",
