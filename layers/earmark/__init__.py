@@ -29,14 +29,13 @@ from earmark.schedules.slots import Scheduled
 from earmark.workflows.app import App
 from earmark.workflows.context import Context
 from earmark.workflows.current import CurrentStep, current_step
-from earmark.workflows.handles import Handle
+from earmark.workflows.handles import Handle, TaskHandle
 
 if TYPE_CHECKING:
     from earmark.client import Client, Receipt, StillRunning, Unreachable
     from earmark.connections.views import Connection
     from earmark.core.inbound import Event, InboundReply, InboundRequest
     from earmark.runs.endings import RunEnded
-    from earmark.workflows.operations.task import TaskHandle
 
 __all__ = [
     "App",
@@ -80,7 +79,6 @@ _IMPORTED_ON_FIRST_USE = {
     **dict.fromkeys(("Event", "InboundReply", "InboundRequest"), "earmark.core.inbound"),
     "Connection": "earmark.connections.views",
     "RunEnded": "earmark.runs.endings",
-    "TaskHandle": "earmark.workflows.operations.task",
 }
 
 

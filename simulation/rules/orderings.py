@@ -226,15 +226,14 @@ MUTATIONS = (
         "A purge does not wait for live workers",
         "racing",
         "workflows/purge.py",
-        {"    if began_at < writers_dead_at:": "    if False:"},
+        {"self.last_write_at + rt.settings.writer_lifetime_ms": "0"},
     ),
     Mutation(
         "10c",
         "A purge deletes the head first",
         "rivals",
         "workflows/purge.py",
-        {"    transitions.remove(rt, head, REDELIVERY_MS)\n": ""}
-        | before("    while batch:", "    transitions.remove(rt, head, REDELIVERY_MS)"),
+        before("    while batch:", "    _remove_head(rt, head)"),
     ),
     Mutation(
         "10d",
@@ -248,7 +247,7 @@ MUTATIONS = (
         "A run that can be retried is purged without being hidden",
         "failing",
         "workflows/purge.py",
-        {"(head.retryable or is_late(rt, head))": "is_late(rt, head)"},
+        {" and not head.retryable": ""},
     ),
     Mutation(
         "11a",

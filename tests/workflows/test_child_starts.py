@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pytest
 from pydantic import BaseModel, Field
 
-from earmark import App, Context
-from earmark.testing import Killed
+from earmark import App, Context, Fatal
+from earmark.testing import Killed, aws_error
 
 app = App()
 gate = app.task("gate")
@@ -46,13 +46,28 @@ def watches(ctx: Context) -> None:
     child.result()
 
 
+@app.step
+def work() -> int:
+    raise Fatal("It fails until it is replaced.")
+
+
+@app.workflow
+def worker(ctx: Context) -> int:
+    return ctx.step(work)
+
+
+@app.workflow
+def delegates(ctx: Context) -> int:
+    return ctx.child(worker).result()
+
+
 @contextmanager
-def killed_before_start(system, number):
-    """Kill the worker just before it stores the head of its `number`th child."""
+def killed_before_start(system, number, attribute="ppk"):
+    """Kill the worker just before it stores the head of its `number`th child, or another such row."""
     starts = []
 
     def hook(call, proceed):
-        if call.operation == "PutItem" and "ppk" in call.params["Item"]:
+        if call.operation == "PutItem" and attribute in call.params["Item"]:
             starts.append(call)
             if len(starts) == number:
                 raise Killed
@@ -86,6 +101,46 @@ def test_a_child_whose_start_was_left_unmade_is_cancelled_with_its_parent(system
     system.cancel(run, force=force)
     system.advance(minutes=15)
     assert [instance.sub_status for instance in system.instances()] == ["Cancelled"] * 2
+
+
+def test_an_item_that_was_never_committed_does_not_stand_for_the_start(system):
+    run = system.start(delegates)
+    (child,) = system.instances(worker)
+    system.replace_step(work, lambda: 1)
+    with killed_before_start(system, 1, attribute="child"):  # It has staged the command to resume the child.
+        system.retry(run)
+    system.request("DELETE", f"/workflow-instances/{child.id}").checked()
+    with killed_before_start(system, 1):
+        system.advance(minutes=7)
+    system.advance(minutes=15)
+    assert system.output(run) == 1
+
+
+@pytest.mark.earmark(outbox_max_attempts=2)
+def test_a_start_that_is_given_up_on_during_a_replays_query_is_not_made(system):
+    bookmark, killed, torn = {}, [], []
+
+    def hook(call, proceed):
+        item = call.params.get("Item", {})
+        if "ppk" in item and not torn:
+            raise aws_error()
+        if "child" in item:
+            bookmark.update(item)
+        if call.function == "worker" and call.params.get("Key", {}).get("sk") == {"S": "head"} and not killed:
+            killed.append(call)
+            raise Killed
+        reply = proceed()
+        if killed and not torn and call.function == "worker" and call.operation == "Query":
+            rows = reply["Items"]
+            torn.extend(row for row in rows if row["sk"] == bookmark["sk"])
+            reply["Items"] = [bookmark if row in torn else row for row in rows]
+        return reply
+
+    with system.intercepting(hook):
+        run = system.start(squares, 1)
+        system.advance(minutes=20)
+    assert [row["s"] for row in torn] == [{"S": "failed"}]
+    assert (system.instance(run).sub_status, system.instances(square)) == ("Faulted", [])
 
 
 def test_a_parent_that_has_suspended_does_not_look_for_its_children_again(system):

@@ -126,7 +126,7 @@ def _complete_unread(rt: Runtime, task: Operation, result: Any, details: list[Ac
     if kind := rt.catalog.tasks.get(_names(rt).get(task.key, "")):
         try:
             admitted = result_codec(kind).admit(Encoded(result))
-        except Exception:  # It is raised again below, unless the task is closed or not there.
+        except Exception:  # `complete` checks it again, unless the task turns out closed or missing.
             pass
         else:
             task.name = kind.name

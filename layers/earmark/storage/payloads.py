@@ -7,7 +7,6 @@ A value's marks follow its JSON as a second zlib stream. A reader that knows no 
 
 import hashlib
 import json
-import re
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +25,6 @@ _PLAIN, _COMPRESSED, _REFERENCE = b"j", b"z", b"r"
 _PLAIN_BYTES = 256
 _INLINE_BYTES = 4096
 _CHUNK_BYTES = 350_000
-_CHUNK_KEY = re.compile(rf"{PREFIX}.*/[0-9a-f]{{32}}/\d{{4}}")
 
 
 class PayloadMissing(EarmarkError):
@@ -115,11 +113,6 @@ def is_large(value: Any) -> bool:
 def size(stored: bytes) -> int:
     """The bytes that it takes, side rows included."""
     return len(stored) + (sum(json.loads(stored[1:])[2:]) if stored[:1] == _REFERENCE else 0)
-
-
-def is_chunk(sk: str) -> bool:
-    """Whether a row is part of a payload. Other side rows hold a run's tags and progress."""
-    return _CHUNK_KEY.fullmatch(sk) is not None
 
 
 def side_rows(stored: bytes | None) -> list[str]:

@@ -17,11 +17,12 @@ from earmark.workflows.journal import Journal
 
 
 class ChildStarts:
-    """One replay's account of them."""
+    """Tracks which of a run's starts without an item are made, during one replay."""
 
     def __init__(self, journal: Journal) -> None:
         self._epoch, self._recorded = journal.head.epoch, journal.head.started_children
-        self._in_outbox = {item.owner_sk for item in journal.items}
+        # An item with a marker is an orphan of such a bookmark, and starts nothing.
+        self._in_outbox = {item.owner_sk for item in journal.items if item.marker is None}
         self._found = [row for row in journal.operations.values() if _has_no_item(row)]
         self._made: set[str] = set()
 
@@ -31,10 +32,9 @@ class ChildStarts:
 
     def make(self, rt: Runtime, row: Operation, command: Command) -> None:
         """Start a stored bookmark's child. It may be a rival's bookmark, and that rival may be dead."""
-        if _has_no_item(row):
-            if not row.closed:
-                delivery.without_item(rt, row, command)
-            self._made.add(row.sk)
+        if not row.closed:
+            delivery.without_item(rt, row, command)
+        self._made.add(row.sk)
 
     def record(self) -> str | None:
         """What the head stores as the run suspends."""
@@ -47,7 +47,9 @@ class ChildStarts:
         in_doubt = [row for row in self._found if not row.closed and row.sk not in self._in_outbox]
         keys = [(heads.partition_key(row.tenant, row.child_id or ""), heads.HEAD) for row in in_doubt]
         started = {child.id for child in Head.find_many(keys) if child.purged_at is None}
-        return {row.sk for row in in_doubt if row.child_id not in started}
+        # The query may have read a bookmark before its start was given up on, and its item after.
+        again = Operation.find_many([(row.pk, row.sk) for row in in_doubt if row.child_id not in started])
+        return {row.sk for row in again if not row.closed}
 
     def _label(self, count: int) -> str | None:
         return f"{self._epoch} {count}" if count else None

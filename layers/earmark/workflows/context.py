@@ -22,13 +22,12 @@ from earmark.runs.heads import claimant_of
 from earmark.runs.reports import Report
 from earmark.workflows import operations
 from earmark.workflows.declarations import check_workflow_code, declared, is_declared
-from earmark.workflows.handles import Handle, future_of, handle_of
+from earmark.workflows.handles import Handle, TaskHandle, future_of, handle_of
 from earmark.workflows.logs import AppLog
 from earmark.workflows.signatures import Call
 from earmark.workflows.tagging import Tagger
 
 if TYPE_CHECKING:
-    from earmark.workflows.operations.task import TaskHandle
     from earmark.workflows.replay import Replay
 
 A = ParamSpec("A")
@@ -195,7 +194,7 @@ class Context:
         *,
         timeout: timedelta | None = None,
         heartbeat: timedelta | None = None,
-    ) -> "TaskHandle[R]":
+    ) -> TaskHandle[R]:
         """Ask for outside work. It times out after `timeout`, or after `heartbeat` with no sign of life."""
         with self._replay.operation():
             spec = declared(

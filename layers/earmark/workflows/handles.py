@@ -1,5 +1,6 @@
 """Handles: what a workflow holds while something that it began has yet to close."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from earmark.core.codec import Codec
@@ -46,6 +47,27 @@ class Handle(Generic[T_co]):
 
     def __repr__(self) -> str:
         return repr(self._future)
+
+
+class TaskHandle(Handle[T_co]):
+    _make_url: Callable[[], str]
+
+    @property
+    def token(self) -> str:
+        """A Bearer key for this task's routes alone, to put in a link or hand to a worker."""
+        with self._future.replay.operation():
+            return self._future.replay.task_token(self.id)
+
+    @property
+    def url(self) -> str:
+        """A page where whoever has the link sees this task and answers it. Opening it changes nothing."""
+        with self._future.replay.operation():
+            return self._make_url()
+
+
+def with_url(handle: TaskHandle[Any], make_url: Callable[[], str]) -> TaskHandle[Any]:
+    handle._make_url = make_url  # noqa: SLF001
+    return handle
 
 
 def future_of(handle: Handle[Any]) -> "Future":

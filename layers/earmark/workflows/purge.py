@@ -1,6 +1,6 @@
 """Deleting a finished run: hide it, let commands and live writers finish, delete the head last.
 
-Most runs are short and long quiet by then. They go in one batch, and so are not hidden first.
+Most runs are short, and have long been at rest. Those go at once, without the write that hides them.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from earmark.outbox.items import CommitStatus, Item
 from earmark.runs import heads, operations, transitions
 from earmark.runs.heads import Head
 from earmark.runs.operations import Operation
-from earmark.storage import due, payloads
+from earmark.storage import due
 from earmark.storage.due import Lane
 from earmark.storage.rows import Key, Row, check_format
 from earmark.workflows import ending
@@ -57,6 +57,13 @@ class _Outline:
         self.last_write_at = max(self.last_write_at, closed_at)
         self.waiters += mailboxes.waiter_keys(row)
 
+    @property
+    def item_keys(self) -> list[Key]:
+        return [key for key in self.keys if key[1].startswith(items.PREFIX)]
+
+    def writers_dead_at(self, rt: Runtime) -> int:
+        return self.last_write_at + rt.settings.writer_lifetime_ms
+
 
 def delete(rt: Runtime, tenant: str, instance_id: str) -> None:
     """Hide the run at once. The scheduler removes its rows as soon as nothing can be writing to them."""
@@ -75,48 +82,63 @@ def run(rt: Runtime) -> dict[str, float]:
 
 
 def _purge(rt: Runtime, head: Head) -> Outcome:
-    # A retry must never find a part of its journal. Hiding a late run marks it as tried.
-    if (head.retryable or is_late(rt, head)) and not _hide(rt, head):
+    began_at, pages = rt.now(), _pages(head.pk)
+    # A retry must never find a part of its journal, and hiding a late run marks it as tried.
+    if head.purged_at is None and not head.retryable and not is_late(rt, head):
+        first_pages = list(islice(pages, 2))
+        if (keys := _keys_if_simple(rt, head, first_pages, began_at)) is not None:
+            Row.remove_many(keys)
+            return _remove_head(rt, head)
+        pages = chain(first_pages, pages)
+    if head.purged_at is None and not transitions.hide(rt, head):
         return Outcome.DEFERRED
-    began_at = rt.now()
-    pages = _pages(head.pk)
+    return _purge_hidden(rt, head, pages, began_at)
+
+
+def _keys_if_simple(rt: Runtime, head: Head, pages: list[list[_Stored]], began_at: int) -> list[Key] | None:
+    """The keys of a run's other rows, if all can go now and the head shows whole without them."""
+    if len(pages) > 1 or not pages[0]:
+        return None
+    outline, last = _Outline(head.finished_at or 0), pages[0][-1]
+    outline.add(pages[0])
+    # Side rows would come after the head. And rows that were read before this very head are this run's.
+    ends_with_head = last["sk"]["S"] == heads.HEAD and last["w"]["S"] == head.write_id
+    at_rest = not outline.still_open and not outline.item_keys and began_at >= outline.writers_dead_at(rt)
+    short = head.epoch == 0 and len(outline.keys) <= _BATCH
+    return outline.waiters + outline.keys if ends_with_head and at_rest and short else None
+
+
+def _purge_hidden(rt: Runtime, head: Head, pages: Iterator[list[_Stored]], began_at: int) -> Outcome:
     outline = _Outline(head.finished_at or 0)
     # Descending, so the journal and the outbox items come before the head, and the side rows after it.
     for page in pages:
         outline.add(page)
         if page and page[-1]["sk"]["S"] <= heads.HEAD:
             break
-        if not _hide(rt, head):
-            return Outcome.DEFERRED
-    if not _ends_with(page, head) and not _still_ours(head):
-        return Outcome.DEFERRED
-    item_keys = [key for key in outline.keys if key[1].startswith(items.PREFIX)]
-    quiet = began_at >= outline.last_write_at + rt.settings.writer_lifetime_ms
-    if (outline.still_open or item_keys or not quiet) and not _hide(rt, head):
+    if not _still_ours(head):
         return Outcome.DEFERRED
     for row in outline.still_open:
         if row.reload():
             ending.cancel_bookmark(rt, row)
         outline.note(row, row.closed_at or began_at)
-    writers_dead_at = outline.last_write_at + rt.settings.writer_lifetime_ms
-    if not _deliver(rt, Item.find_many(item_keys)):
+    if not _deliver(rt, Item.find_many(outline.item_keys)):
         due.back_off(head, rt.now(), rt.settings.resend_after_ms)
         return Outcome.DEFERRED
-    if began_at < writers_dead_at:
-        due.postpone(head, writers_dead_at)
+    if began_at < outline.writers_dead_at(rt):
+        due.postpone(head, outline.writers_dead_at(rt))
         return Outcome.DEFERRED
     keys = chain(outline.waiters, _receipts(head), outline.keys, _later_keys(head, pages))
     batch = list(islice(keys, _BATCH))
     while batch:
-        following = list(islice(keys, _BATCH))
-        # A row that is still shown must not lose its payload.
-        if (following or any(payloads.is_chunk(sk) for _, sk in batch)) and not _hide(rt, head):
-            return Outcome.DEFERRED
         Row.remove_many(batch)
-        if (batch := following) and rt.deadline.near:
+        if (batch := list(islice(keys, _BATCH))) and rt.deadline.near:
             if head.amend(due.at(head, Lane.PURGE, rt.now()), head.unchanged):
                 queues.hand_over(rt, Lane.PURGE, [due.hit_for(head)])
             return Outcome.DEFERRED
+    return _remove_head(rt, head)
+
+
+def _remove_head(rt: Runtime, head: Head) -> Outcome:
     transitions.remove(rt, head, REDELIVERY_MS)
     telemetry.log.debug("run purged", instance_id=head.id)
     return Outcome.DELIVERED
@@ -141,15 +163,6 @@ def _keys(page: list[_Stored]) -> list[Key]:
     for item in page:
         check_format(item)
     return [(item["pk"]["S"], item["sk"]["S"]) for item in page if item["sk"]["S"] != heads.HEAD]
-
-
-def _hide(rt: Runtime, head: Head) -> bool:
-    return head.purged_at is not None or transitions.hide(rt, head)
-
-
-def _ends_with(page: list[_Stored], head: Head) -> bool:
-    """Whether a query read this very head last of all, which shows what `_still_ours` would."""
-    return bool(page) and page[-1]["sk"]["S"] == heads.HEAD and page[-1]["w"]["S"] == head.write_id
 
 
 def _still_ours(head: Head) -> bool:

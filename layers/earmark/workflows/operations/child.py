@@ -54,10 +54,12 @@ def start(
             # A detached child starts even if no replay comes here again, and a keyed start may make no run.
             staged = [_start_command(replay, site, row, data, correlation_id)]
         site.row = bookmarking.commit(replay, site, row, staged)
-        replay.child_starts.make(replay.rt, row, _start_command(replay, site, row, data, correlation_id))
-    elif not replay.dry and replay.child_starts.is_missing(site.row):
+        unmade = site.row.marker is None
+    else:
+        unmade = not replay.dry and replay.child_starts.is_missing(site.row)
+    if unmade:
         assert site.arguments
-        data = workflow.input.encode_valid(site.arguments.values["input"].value)
+        data = data or workflow.input.encode_valid(site.arguments.values["input"].value)
         command = _start_command(replay, site, site.row, data, correlation_id)
         replay.child_starts.make(replay.rt, site.row, command)
     return Handle(replay, site.identity, site.row, workflow.output)

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from earmark.bookmarks import tasks
@@ -13,7 +14,7 @@ from earmark.runs import task_tokens
 from earmark.runs.operations import BookmarkKind, Operation
 from earmark.storage import listings
 from earmark.workflows import bookmarking
-from earmark.workflows.handles import Handle, T_co
+from earmark.workflows.handles import TaskHandle, with_url
 from earmark.workflows.kinds import Kind
 from earmark.workflows.operations import value
 from earmark.workflows.replay import Replay
@@ -32,22 +33,6 @@ class Task(Kind):
 
     def before_delete(self, rt: Runtime, row: Operation) -> None:
         tasks.keep_receipt(rt, row)
-
-
-class TaskHandle(Handle[T_co]):
-    @property
-    def token(self) -> str:
-        """A Bearer key for this task's routes alone, to put in a link or hand to a worker."""
-        with self._future.replay.operation():
-            return self._future.replay.task_token(self.id)
-
-    @property
-    def url(self) -> str:
-        """A page where whoever has the link sees this task and answers it. Opening it changes nothing."""
-        replay = self._future.replay
-        with replay.operation():
-            public_url = value.public_url(replay, self.name, self.id)
-            return task_tokens.page_url(public_url, replay.task_token(self.id))
 
 
 def start(
@@ -79,4 +64,9 @@ def start(
             replay.rt, head.tenant, webhooks.RUN_TASK, announcement, task_name=kind.name
         )
         site.row = bookmarking.commit(replay, site, row, commands)
-    return TaskHandle(replay, site.identity, site.row, result_codec(kind))
+    handle: TaskHandle[Any] = TaskHandle(replay, site.identity, site.row, result_codec(kind))
+    return with_url(handle, partial(_url, replay, handle))
+
+
+def _url(replay: Replay, task: TaskHandle[Any]) -> str:
+    return task_tokens.page_url(value.public_url(replay, task.name, task.id), replay.task_token(task.id))
