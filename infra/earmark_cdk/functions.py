@@ -73,8 +73,6 @@ def _function(
     )
     network = shared.network if declared.name == resources.WORKER.name else Network()
     environment = {**shared.environment, **options.environment}
-    # Lambda takes a line with no level for INFO, so any higher level would drop the embedded metrics.
-    debug = environment.get("POWERTOOLS_LOG_LEVEL", "").upper() == "DEBUG"
     function = lambda_.Function(
         group,
         "Function",
@@ -88,7 +86,7 @@ def _function(
         log_group=log,
         logging_format=lambda_.LoggingFormat.JSON,  # Only in this format can Lambda's own lines be filtered.
         system_log_level_v2=shared.system_log_level,
-        application_log_level_v2=lambda_.ApplicationLogLevel["DEBUG" if debug else "INFO"],
+        application_log_level_v2=lambda_.ApplicationLogLevel.DEBUG,  # The loggers' own levels decide.
         memory_size=declared.memory_mb,
         timeout=Duration.seconds(declared.timeout_seconds),
         reserved_concurrent_executions=options.reserved_concurrency,

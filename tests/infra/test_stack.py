@@ -229,9 +229,8 @@ def test_lambda_logs_only_its_failures_and_lets_the_metrics_through(default, tun
         config = synthesized.function(name)["LoggingConfig"]
         return config["LogFormat"], config["SystemLogLevel"], config["ApplicationLogLevel"]
 
-    assert {levels(default, name) for name in NAMES} == {("JSON", "WARN", "INFO")}
-    assert levels(tuned, "worker") == ("JSON", "INFO", "DEBUG")
-    assert levels(tuned, "api") == ("JSON", "INFO", "INFO")
+    assert {levels(default, name) for name in NAMES} == {("JSON", "WARN", "DEBUG")}
+    assert {levels(tuned, name) for name in NAMES} == {("JSON", "INFO", "DEBUG")}
 
 
 def test_nothing_has_a_name_that_a_second_stack_would_clash_with(default):
