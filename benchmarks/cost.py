@@ -26,7 +26,8 @@ def budgets(shrink: int) -> Iterator[Finding]:
     billed = f"({usage['log_bytes'] / 1024:.2f} as billed, with the access log and each line's overhead)"
     yield at_most("KB that its handlers log", usage["printed_bytes"] / 1024, 3, billed)
 
-    (life, purge), (longer_life, longer_purge) = (_measured(counts.run_of_steps, n) for n in (1, 101))
+    # Both are too long to purge in one batch, which takes a write of its own to hide the run.
+    (life, purge), (longer_life, longer_purge) = (_measured(counts.run_of_steps, n) for n in (101, 201))
     yield at_most("One more step, write units", (longer_life - life)["write_units"] / 100, 1)
     yield at_most("One more step, write units to purge it", (longer_purge - purge)["write_units"] / 100, 1)
     yield at_most(

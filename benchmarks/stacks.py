@@ -26,6 +26,7 @@ from earmark.local.options import Options, emulator_clients
 from earmark.local.sandboxes import Sandbox
 from earmark.storage import tables
 from earmark.testing import System
+from earmark.testing.emulator import clients as kit_clients
 from earmark.workflows.app import catalog_of
 
 APP = "benchmarks.workloads:app"
@@ -50,7 +51,8 @@ def system(seed: int = 0) -> Iterator[System]:
             include={"index_shards", *(table.setting for table in resources.TABLES)}
         )
         opened = exits.enter_context(System(workloads.app, seed=seed, **settings))
-        exits.callback(intercept(opened.runtime.aws.client("dynamodb"), to_ministack))
+        for clients in kit_clients():  # The handlers', and those with which the kit itself reads the tables.
+            exits.callback(intercept(clients.client("dynamodb"), to_ministack))
         yield opened
 
 
