@@ -12,7 +12,7 @@ from moto import mock_aws
 from earmark.core import resources
 from earmark.core.aws import Aws
 from earmark.core.errors import ConfigurationError
-from earmark.local import billing
+from earmark.local import capacity
 from earmark.local.meter import Meter, Usage
 
 TABLE = {"TableName": "metered"}
@@ -77,7 +77,7 @@ def meter(aws, db) -> Iterator[Meter]:
     ],
 )
 def test_an_attribute_weighs_its_name_and_its_value(value, size_bytes):
-    assert billing.item_bytes({"name": value}) == 4 + size_bytes
+    assert capacity.item_bytes({"name": value}) == 4 + size_bytes
 
 
 @pytest.mark.parametrize(("size_bytes", "units"), [(8, 1), (1024, 1), (1025, 2), (3500, 4)])

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import effects, stacks
 from earmark.core import resources
-from earmark.local import billing, lifetime
+from earmark.local import capacity, lifetime
 from earmark.local.lifetime import Lifetime
 
 
@@ -55,7 +55,7 @@ def test_a_finished_run_is_kept_for_its_retention_and_its_childs_tombstone_for_3
     usage = life.afterwards()
 
     (tombstone,) = (row for row in rows(stack).values() if row["pk"] in [each["pk"] for each in stored])
-    kept_bytes = sum(billing.item_bytes(row) + 100 for row in [*stored, tombstone])
+    kept_bytes = sum(capacity.item_bytes(row) + 100 for row in [*stored, tombstone])
     assert usage["table_byte_days"] == pytest.approx(30 * kept_bytes, rel=0.001)
     assert usage["index_byte_days"] > 30 * 4 * 100  # Two heads, each in both indexes.
     assert usage["write_units"] >= len(stored) + 4

@@ -11,8 +11,8 @@ from earmark.core.resources import Function, ScheduleTrigger
 from earmark.core.runtime import LambdaContext
 from earmark.core.settings import variable
 from earmark.devtools import events
-from earmark.local import billing
-from earmark.local.billing import Item
+from earmark.local import capacity
+from earmark.local.capacity import Item
 from earmark.local.deployment import Deployment
 from earmark.local.meter import Usage
 from earmark.messaging.sweeps import ROWS_IN_PLACE
@@ -108,9 +108,9 @@ def _kept(rows: _Rows, from_ms: int, until_ms: float = float("inf")) -> Usage:
     for row in rows.values():
         expires_ms = int(row[resources.TTL_ATTRIBUTE]["N"]) * SECOND if _expires(row) else until_ms
         days = max(0, min(until_ms, expires_ms) - from_ms) / DAY
-        table_byte_days += days * billing.stored_bytes(row)
+        table_byte_days += days * capacity.stored_bytes(row)
         index_byte_days += days * sum(
-            billing.index_stored_bytes(i, row) for i in resources.STATE_TABLE.indexes
+            capacity.index_stored_bytes(i, row) for i in resources.STATE_TABLE.indexes
         )
     return Usage.of(table_byte_days=table_byte_days, index_byte_days=index_byte_days)
 

@@ -25,8 +25,8 @@ from botocore.exceptions import ClientError
 from earmark.core import resources
 from earmark.core.aws import Aws
 from earmark.devtools.interception import Send, intercept
-from earmark.local import billing
-from earmark.local.billing import Item
+from earmark.local import capacity
+from earmark.local.capacity import Item
 from earmark.local.prices import REQUESTS, load_prices
 
 _SERVICES = ("dynamodb", "sqs", "kms")
@@ -206,9 +206,9 @@ def _write_charges(send: Send, operation: str, reply: Item | None, writes: list[
             write.after = returned or _row(send, write.table, write.key)
         # A transaction prepares and then commits each row. Indexes are written once, afterwards.
         passes = 2 if operation == "TransactWriteItems" else 1
-        yield "write_units", passes * billing.write_units(write.before, write.after)
+        yield "write_units", passes * capacity.write_units(write.before, write.after)
         for index in () if reply is None else _INDEXES:
-            units = billing.index_write_units(index, write.before, write.after)
+            units = capacity.index_write_units(index, write.before, write.after)
             yield from (("write_units", units), ("index_write_units", units))
 
 
@@ -218,21 +218,21 @@ def _read_units(send: Send, operation: str, params: Item, reply: Item) -> Iterat
         case "GetItem":
             whole = "ProjectionExpression" not in params
             row = reply.get("Item") if whole else _row(send, params["TableName"], params["Key"])
-            yield billing.read_units([row], consistent=params.get("ConsistentRead", False))
+            yield capacity.read_units([row], consistent=params.get("ConsistentRead", False))
         case "Query" | "Scan":
             if params.keys() & _NARROWING:
                 reply = send(operation, _unfiltered(params))
-            yield billing.read_units(reply["Items"], consistent=params.get("ConsistentRead", False))
+            yield capacity.read_units(reply["Items"], consistent=params.get("ConsistentRead", False))
         case "BatchGetItem":
             for table, request in params["RequestItems"].items():
                 left = reply.get("UnprocessedKeys", {}).get(table, {}).get("Keys", [])
                 found = [] if "ProjectionExpression" in request else reply["Responses"].get(table, [])
                 for key in (key for key in request["Keys"] if key not in left):
                     row = next((row for row in found if _key(row) == key), None) or _row(send, table, key)
-                    yield billing.read_units([row], consistent=request.get("ConsistentRead", False))
+                    yield capacity.read_units([row], consistent=request.get("ConsistentRead", False))
         case "TransactGetItems":
             for get in (entry["Get"] for entry in params["TransactItems"]):
-                yield 2 * billing.read_units([_row(send, get["TableName"], get["Key"])], consistent=True)
+                yield 2 * capacity.read_units([_row(send, get["TableName"], get["Key"])], consistent=True)
 
 
 def _row(send: Send, table: str, key: Item) -> Item | None:

@@ -1,4 +1,4 @@
-"""DynamoDB's billing rules, as functions of items in their wire form. Nothing here makes a call."""
+"""DynamoDB's capacity units and stored bytes, as functions of items in their wire form. It makes no call."""
 
 from collections.abc import Iterable
 from typing import Any
