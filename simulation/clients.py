@@ -88,6 +88,15 @@ class Client:
             backoff_ms = min(2 * backoff_ms, 20 * SECOND)
         return response
 
+    def items(self, path: str) -> list[Any]:
+        """All of a list, whose path has a query already. A request that stalls can give an empty page."""
+        page = self.call("GET", path).json
+        found: list[Any] = page["items"]
+        while page["nextCursor"]:
+            page = self.call("GET", f"{path}&cursor={page['nextCursor']}").json
+            found += page["items"]
+        return found
+
     def job(self, suffix: str = "", **fields: Any) -> Job:
         return Job(label=self.label + suffix, padding=self.world.plan.padding, **fields)
 

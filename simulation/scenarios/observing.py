@@ -40,11 +40,8 @@ def tagging(client: Client) -> None:
         f"job:{client.label}",
         *(f"stage:{client.label}/{stage}" for stage in ("new", "early", "late")),
     ):
-        page = client.call("GET", f"/workflow-instances?root=true&tag={tag}").json
-        found, wanted = (
-            [item["id"] for item in page["items"]],
-            [] if tag.endswith(("new", "early")) else [client.name],
-        )
+        found = [item["id"] for item in client.items(f"/workflow-instances?root=true&tag={tag}")]
+        wanted = [] if tag.endswith(("new", "early")) else [client.name]
         client.expect(found == wanted, "G1", f"The tag {tag} lists {found}.")
     progress = client.call("GET", f"/workflow-instances/{client.name}").json["progress"]
     # A stale worker beside the run's own may store an earlier report last.

@@ -165,24 +165,24 @@ def reader(ctx: Context) -> str:
     return ctx.event("report", returns=str).result()
 
 
-def test_a_transaction_that_was_in_progress_is_not_taken_for_lost(system):
+@pytest.mark.parametrize("headers", [{}, {"Idempotency-Key": "once"}], ids=["plain", "with a key"])
+def test_a_transaction_that_was_in_progress_is_not_taken_for_lost(system, headers):
     """The reply is lost, and the SDK's repeat gets "in progress". Only the same token reveals the outcome."""
-    report, tokens = random.Random(0).randbytes(8000).hex(), []
+    report, landed = random.Random(0).randbytes(8000).hex(), {}
 
     def write_and_lose_the_reply(call, proceed):
         if call.operation != "TransactWriteItems" or call.function != "api":
             return proceed()
-        if (token := call.params.get("ClientRequestToken")) and token in tokens:
-            return {}
-        reply = proceed()
-        tokens.append(token)
-        if len(tokens) == 1:
-            raise aws_error("TransactionInProgressException")
-        return reply
+        writes, token = str(call.params["TransactItems"]), call.params.get("ClientRequestToken")
+        if writes in landed:
+            return {} if token and token == landed[writes] else proceed()
+        proceed()
+        landed[writes] = token
+        raise aws_error("TransactionInProgressException")
 
     with system.intercepting(write_and_lose_the_reply):
-        headers = {"Idempotency-Key": "once"}
-        system.request("POST", "/events/report/trigger", json={"input": report}, headers=headers).checked()
+        reply = system.request("POST", "/events/report/trigger", json={"input": report}, headers=headers)
+    assert reply.status == 200
     assert system.output(system.start(reader)) == report
 
 

@@ -56,6 +56,18 @@ def test_a_caller_who_is_told_expired_has_timed_the_task_out_for_everyone(system
     assert [late[0].outcome, slow.outcome, system.output(task.instance_id)] == ["expired"] * 3
 
 
+def test_a_slow_workers_command_does_not_pass_for_the_one_that_its_rival_committed(
+    system, before_write, rival_worker
+):
+    def overtake():
+        rival_worker("slow")
+        system.deliver("delivery")
+
+    with before_write(overtake, type="outbox-item"):
+        system.start(asks, instance_id="slow")
+    assert len(system.webhooks) == 1
+
+
 @pytest.mark.earmark(outbox_max_attempts=1)
 def test_an_item_outlives_a_kill_just_before_its_dead_letter(system):
     def kill(call, proceed):
