@@ -158,6 +158,13 @@ class Operation(Row, discriminator="op"):
     def was_stopped(self, retries: int) -> bool:
         return self.stopped_by is not None and self.stopped_by.startswith(f"{retries} ")
 
+    def is_joining(self, limit_pk: str) -> bool:
+        """Whether it is stored as waiting at that limit, and may not be in its line yet.
+
+        Such a row is not written again, or rival workers could keep undoing each other's `registered`.
+        """
+        return self.state is State.OPEN and self.waits_at == limit_pk and not self.registered
+
     def overdue(self, now_ms: int) -> bool:
         return self.state is State.OPEN and self.deadline is not None and self.deadline <= now_ms
 

@@ -81,7 +81,7 @@ def take_for_hold(replay: Replay, row: Operation, target: Target) -> None:
             Operation.registered.remove(),
             Operation.deadline.remove(),
         ]
-        if row.change(waiting, row.unchanged):
+        if row.is_joining(blocked.places.pk) or row.change(waiting, row.unchanged):
             join(replay, row, blocked, lenders)
     else:
         claims.pace(rt, asked)

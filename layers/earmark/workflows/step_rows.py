@@ -68,7 +68,8 @@ class StepRow:
         """An attempt that shared its worker's death is still not counted, and the step is still a suspect."""
         attempts = (self.row.attempts or 0) - (self.row.state is State.RUNNING)
         fields = where | {"format": 2, "attempts": attempts, "deadline": until_ms, "suspect": suspect or None}
-        if parked := self.write(State.OPEN, **fields):
+        says_so = self.row.is_joining(where["waits_at"]) and bool(self.row.suspect) >= suspect
+        if parked := says_so or self.write(State.OPEN, **fields):
             timers.notify_at_deadline(self._replay.rt, self.row)
         return parked
 
