@@ -285,8 +285,8 @@ def note_signal(head: Head, mailbox: str) -> None:
 
 
 def set_tags(head: Head, values: Mapping[str, str], as_read: Condition) -> bool:
-    """Replace a running run's tags. It is no change of state."""
-    return head.amend([Head.tags.set(values)], head.still_current & as_read)
+    """Replace a running run's tags. The version changes, so that an overtaken worker cannot set them back."""
+    return head.change([Head.tags.set(values)], head.still_current & as_read)
 
 
 def note_trace(head: Head, trace: str, as_read: Condition) -> None:

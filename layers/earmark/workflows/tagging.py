@@ -28,4 +28,5 @@ class Tagger:
         rows = tags.sort_keys(head)
         if not transitions.set_tags(head, values, replay.journal.head_unchanged):
             raise Halt(Yielded())
+        replay.journal.version = head.write_id
         tags.index(head, rows)
