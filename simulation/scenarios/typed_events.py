@@ -83,6 +83,7 @@ def judging(client: Client) -> None:
         seconds = chance.choice((None, None, 1, 15, 15))
         job = client.job(f"/{number}", peer=client.name, style=style, count=count, seconds=seconds)
         runs.append(run := client.start(auction, job, f"{client.name}-{number}"))
+        client.world.loop.notify()  # The run may have begun to wait before its dispatch was answered.
         if style in ("hangs", REDEPLOYED):
             client.wait_until("a wait", lambda: run.ended or run.head.state is RunState.SUSPENDED)
             Current.fixed.add(job.label)

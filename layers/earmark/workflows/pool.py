@@ -165,7 +165,7 @@ class Pool:
                 alarm.cancel()
 
     def give_back_places(self) -> None:
-        for step in self.unfinished:
+        for step in list(self.unfinished):  # Giving a place back reviews the others, and may drop one.
             if step not in self.under_way and step not in self._overrunning:
                 step.let_go()
 
