@@ -245,3 +245,35 @@ def test_a_worker_that_was_overtaken_does_not_leave_the_run_executing(system, ri
     during_the_step.append(overtake)
     system.complete(next(task for task in system.tasks("run") if task.payload == 1))
     assert (during_the_step, system.instance("run").sub_status) == ([], phase)
+
+
+@app.step
+def nothing() -> None:
+    pass
+
+
+@app.workflow
+def staged(ctx: Context) -> None:
+    for stage in ("early", "late"):
+        ctx.tag("stage", stage)
+        ctx.step(nothing)
+    ctx.task(question).result()
+
+
+def test_a_worker_that_was_overtaken_does_not_set_a_tag_back(system, rival_worker):
+    overtaken = []
+
+    def overtake_and_kill_both(call, proceed):
+        if not overtaken and call.operation == "UpdateItem" and "early" in str(call.params):
+            overtaken.append("the rival runs")
+            rival_worker("run")
+            proceed()
+            raise Killed
+        if call.params.get("Item", {}).get("k") == {"S": "task"}:
+            raise Killed
+        return proceed()
+
+    with system.intercepting(overtake_and_kill_both):
+        system.start(staged, instance_id="run")
+    system.advance(minutes=15)
+    assert overtaken and system.instance("run").tags == {"stage": "late"}

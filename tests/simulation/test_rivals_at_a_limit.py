@@ -1,0 +1,51 @@
+"""Two workers on one run, which must wait for a limit."""
+
+import pytest
+
+from earmark import App, Context
+from earmark.testing import Killed
+
+app = App()
+lock = app.limit("lock", concurrency=1)
+release = app.task("release")
+
+
+@app.step(limits=[lock])
+def locked() -> None:
+    pass
+
+
+@app.workflow
+def calls(ctx: Context) -> None:
+    ctx.step(locked)
+
+
+@app.workflow
+def holds(ctx: Context, until_told: bool = False) -> None:
+    with ctx.hold(lock):
+        if until_told:
+            ctx.task(release).result()
+
+
+@pytest.mark.parametrize("workflow", [calls, holds])
+def test_a_rival_that_joins_the_line_too_does_not_make_a_worker_begin_again(system, rival_worker, workflow):
+    holder, tries, in_rival = system.start_and_wait_for_task(holds, True), [], []
+
+    def overtake_each_registration(call, proceed):
+        sets_only = call.params.get("UpdateExpression", "").count("#") == 1
+        if sets_only and "armed" in call.params["ExpressionAttributeNames"].values():
+            if in_rival:
+                raise Killed
+            tries.append(call)
+            if len(tries) < 5:
+                in_rival.append(True)
+                rival_worker("waiter")
+                in_rival.clear()
+        return proceed()
+
+    with system.intercepting(overtake_each_registration):
+        system.start(workflow, instance_id="waiter")
+    assert len(tries) == 1
+    system.complete(holder)
+    system.advance(minutes=15)
+    assert system.instance("waiter").sub_status == "Finished"
