@@ -49,3 +49,17 @@ def test_a_rival_that_joins_the_line_too_does_not_make_a_worker_begin_again(syst
     system.complete(holder)
     system.advance(minutes=15)
     assert system.instance("waiter").sub_status == "Finished"
+
+
+def test_a_worker_gives_its_place_back_when_a_rival_has_cancelled_its_step(
+    system, before_write, rival_worker
+):
+    def park_and_cancel():
+        rival_worker("run")
+        system.cancel("run", force=True, settle=False)
+        rival_worker("run")
+
+    with before_write(park_and_cancel, k="step"):
+        system.start(calls, instance_id="run")
+    assert [line["message"] for line in system.logs if line["level"] == "ERROR"] == []
+    assert (system.instance("run").sub_status, system.limit("lock")["keys"]) == ("Cancelled", [])
