@@ -2,7 +2,12 @@
 
 from datetime import timedelta
 
+import pytest
+
 from earmark import App, Context
+from earmark.limits.places import waiters
+from earmark.storage.rows import Row
+from tests.limits.rig import idle
 
 app = App()
 clocks, began = [], []
@@ -55,3 +60,25 @@ def test_a_start_whose_merge_loses_to_the_runs_beginning_gets_a_run_of_its_own(s
     system.advance(seconds=7)
     assert (system.output(first), second.outcome) == (1, "queued")
     assert system.output("second") == 2
+
+
+@pytest.mark.parametrize("how", ["is offered the place", "is cancelled"])
+def test_a_waiter_that_dies_as_it_joins_again_is_not_left_in_a_closed_line(rig, how):
+    rejoined = []
+
+    def rejoin_first(call, proceed):
+        key = {name: value["S"] for name, value in call.params.get("Key", {}).items()}
+        if call.operation == "DeleteItem" and key["sk"].startswith("wait/") and not rejoined:
+            # The first write of `claims.join`, which would have gone on to announce the line.
+            rejoined.append(next(waiters(key["pk"])).change([], Row.pk.exists()))
+        return proceed()
+
+    rig.hold("holder"), rig.run("waiter")
+    with rig.intercepting(rejoin_first):
+        if how == "is cancelled":
+            rig.cancel("waiter")
+            idle(rig, minutes=5)
+        rig.answer("holder")
+        idle(rig, days=1)
+    assert rejoined == [True]
+    assert [row["sk"] for row in rig.rows("state") if row["sk"].startswith("wait/")] == []

@@ -101,13 +101,15 @@ def _serve(rt: Runtime, places: Places, terms: Terms, line: str) -> bool:
     if not room:
         return False
     first = list(islice(waiters(places.pk, line, page_size=room + 1), room + 1))
+    emptied = len(first) <= room
     for waiter in first[:room]:
         if lost:  # They ask again, and keep their age.
             claimants.wake(rt, places, claimants.find(places, waiter.claimant))
         elif not _offer(rt, places, terms, line, waiter):
             return False
-        waiter.remove(waiter.unchanged)  # One that has joined again since has rewritten it.
-    if len(first) <= room:
+        # One that joins again rewrites its row, and may die before it announces the line.
+        emptied &= waiter.remove(waiter.unchanged)
+    if emptied:
         close_line(places, line, joined)
     return not places.vanished
 

@@ -80,15 +80,15 @@ def _check(rt: Runtime, places: Places) -> Outcome:
 
 def _clear_front(rt: Runtime, places: Places, line: str) -> None:
     """Drop the first waiters of a line for as long as they have gone, or no longer have this limit."""
-    joined = places.lines.get(line)
+    joined, emptied = places.lines.get(line), True
     for waiter in waiters(places.pk, line, page_size=10):
         row = claimants.find(places, waiter.claimant)
         stays = claimants.is_waiting(places, row) and not claimants.has_dropped(rt.catalog, places, row)
         if stays or rt.deadline.near:
             return
         claimants.wake(rt, places, row)
-        waiter.remove(waiter.unchanged)
-    if joined:
+        emptied &= waiter.remove(waiter.unchanged)  # Not if it has joined again.
+    if joined and emptied:
         handover.close_line(places, line, joined)
 
 
