@@ -155,7 +155,8 @@ class Ledger:
             run.failures.append(head.state)
         if head.state is RunState.FINISHED:
             run.output = self.load(head.pk, head.output)
-        if head.state is RunState.INTERRUPTED and run.input.get("style") != REDEPLOYED:
+        redeployed = isinstance(run.input, dict) and run.input.get("style") == REDEPLOYED
+        if head.state is RunState.INTERRUPTED and not redeployed:
             why = self.load(head.pk, head.error)
             deadly = self.is_interrupted_by_kills(head) and (self.has_faults or head.workflow == "hanging")
             expect(deadly, "G9", f"{head.pk} was interrupted, with no deploy: {why}")

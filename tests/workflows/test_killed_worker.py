@@ -249,3 +249,19 @@ def test_replays_that_storage_fails_are_not_taken_for_kills(system, also):
         run = system.start(acts)
         system.advance(minutes=10, ticks=False)
     assert (system.output(run), now.replays) == ("done", 8)
+
+
+def test_a_note_that_is_stored_and_loses_its_reply_does_not_make_two_kills_three(system):
+    errors, kill = [aws_error()], killing(system, 2)
+
+    def lose_the_reply(call, proceed):
+        reply = proceed()
+        if errors and "replay_kills" in call.params.get("ExpressionAttributeNames", {}).values():
+            raise errors.pop()
+        return reply
+
+    now.workflow = lambda: now.replays > 2 or kill()
+    with system.intercepting(lose_the_reply):
+        run = system.start(acts)
+        system.advance(minutes=20, ticks=False)
+    assert (state(system, run), now.replays, errors) == ("Finished", 3, [])

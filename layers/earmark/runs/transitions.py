@@ -188,6 +188,7 @@ def mark_executing(head: Head, as_read: Condition) -> None:
 
 def note_replay(head: Head, note: str, kills: int, as_read: Condition) -> None:
     """Like the next two, it is no change of state."""
+    head.replay_note = note  # If the call fails, the note may be stored all the same.
     head.amend([Head.replay_note.set(note), Head.replay_kills.set(kills), Head.hung_at.remove()], as_read)
 
 
