@@ -30,6 +30,7 @@ _INTERLEAVING_TESTS = (
     "tests/workflows/test_child_starts.py",
     "tests/simulation/test_orderings.py",
     "tests/limits/test_races.py",
+    "tests/observing/test_progress.py::test_the_last_report_is_kept_through_a_kill_at_any_call",
 )
 
 

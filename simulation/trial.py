@@ -56,7 +56,7 @@ class _Watcher:
             return (yield)
         except Exception as error:
             # The handlers log what they catch, so a crash in one may show only as a failed assertion.
-            system: Any = item.funcargs["system"]
+            system: Any = item.funcargs.get("system") or item.funcargs["rig"]
             crashes = {line.get("error_type") for line in system.logs} - EXPECTED_ERRORS - {None}
             what = f"a handler raised {min(crashes)}" if crashes else f"{type(error).__name__}: {error}"
             self.failures.append(
