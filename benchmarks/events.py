@@ -73,7 +73,8 @@ def events(shrink: int) -> Iterator[Finding]:
         case = f"{1000 // shrink} waits on one name against {100 // shrink}, {'with' if typed else 'no'} type"
         for label, small, large in zip(("read units", "CPU"), narrow, wide, strict=True):
             yield at_most(f"{case}, {label}", large / small, 20, f"times ({large:.1f} against {small:.1f})")
-    yield from _misfit(5200 // shrink)
+    # The emulator reads a whole mailbox for each query, so its time grows with the square of the waiters.
+    yield from _misfit(520 // shrink)
 
 
 def _post(world: World, path: str, body: Any) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import redirect_stdout
@@ -17,8 +18,10 @@ _TESTS = 9
 
 def kit(_: int) -> Iterator[Finding]:
     telemetry.log.setLevel(logging.CRITICAL)
+    cold = "moto" not in sys.modules  # An earlier benchmark may have imported it.
     first, *later = (_test_seconds() for _test in range(1 + _TESTS))
-    yield Finding("Seconds for a process's first test, which imports moto", f"{first:.2f}")
+    if cold:
+        yield Finding("Seconds for a process's first test, which imports moto", f"{first:.2f}")
     yield at_most("Seconds for a test that skips three days", median(later), 1)
 
 
