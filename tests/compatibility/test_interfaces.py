@@ -1,11 +1,11 @@
-"""The interfaces may grow, and nothing else. After an addition, run write_snapshots.py."""
+"""The interfaces may grow, and break only as the changelog lists. After either, run write_snapshots.py."""
 
 import json
 
 import pytest
 
 from earmark.api import openapi
-from tests.compatibility import cli_surface, http_surface, python_surface
+from tests.compatibility import changelog, cli_surface, http_surface, python_surface
 from tests.compatibility.write_snapshots import FOLDER
 
 SCHEMAS = ("components", "schemas")
@@ -18,17 +18,45 @@ def snapshot(name):
 
 
 def test_the_http_api_keeps_every_promise_of_its_snapshot():
-    assert http_surface.breaks(snapshot("openapi.json"), openapi.document()) == []
+    assert changelog.unlisted(http_surface.breaks(snapshot("openapi.json"), openapi.document())) == []
 
 
 def test_the_python_names_keep_every_promise_of_their_snapshot():
     """Importing earmark_cdk starts Node, so tests/infra/test_stack.py checks its names."""
     promised = {k: v for k, v in snapshot("python.json").items() if not k.startswith("earmark_cdk.")}
-    assert python_surface.breaks(promised, python_surface.current(("earmark", "earmark.testing"))) == []
+    today = python_surface.current(("earmark", "earmark.testing"))
+    assert changelog.unlisted(python_surface.breaks(promised, today)) == []
 
 
 def test_the_command_line_keeps_every_promise_of_its_snapshot():
-    assert python_surface.breaks(snapshot("cli.json"), cli_surface.current()) == []
+    assert changelog.unlisted(python_surface.breaks(snapshot("cli.json"), cli_surface.current())) == []
+
+
+def a_changelog(heading="2.0.0 (unreleased)", section="Breaks", step="Use `admin`"):
+    marks = (
+        r"<!-- /tasks > get > x-permissions > tasks is gone --> <!-- f: its type changed from a \| b to a -->"
+    )
+    row = f"| `GET /tasks` needs `read` {marks} | {step} |"
+    return f"# Changelog\n\n## {heading}\n\n### {section}\n\n| Change | Upgrade step |\n|---|---|\n{row}\n"
+
+
+def tasks_needing(*permissions):
+    edited = snapshot("openapi.json")
+    edited["paths"]["/tasks"]["get"]["x-permissions"] = list(permissions)
+    return http_surface.breaks(snapshot("openapi.json"), edited)
+
+
+def test_a_listed_break_is_accepted_and_another_of_the_same_route_is_not():
+    listed = [*tasks_needing("read"), "f: its type changed from a | b to a"]
+    assert (len(listed), changelog.unlisted(listed, a_changelog())) == (2, [])
+    assert changelog.unlisted(tasks_needing("admin"), a_changelog()) == [
+        "/tasks > get > x-permissions > read is gone"
+    ]
+
+
+@pytest.mark.parametrize("mistake", [{"heading": "1.0.0"}, {"section": "Fixed"}, {"step": ""}])
+def test_a_break_counts_as_listed_only_for_the_next_release_and_with_its_upgrade_step(mistake):
+    assert changelog.unlisted(tasks_needing("read"), a_changelog(**mistake)) == tasks_needing("read")
 
 
 def test_the_command_line_check_fails_a_lost_flag_and_a_new_required_one():

@@ -2,7 +2,7 @@
 
     .venv/bin/python -m tests.compatibility.write_snapshots
 
-It refuses to record a break. For a deliberate one, delete the old snapshot first.
+It refuses to record a break that CHANGELOG.md does not list.
 """
 
 import json
@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from earmark.api import openapi
-from tests.compatibility import cli_surface, http_surface, python_surface
+from tests.compatibility import changelog, cli_surface, http_surface, python_surface
 
 FOLDER = Path(__file__).parent / "snapshots"
 
@@ -21,6 +21,6 @@ if __name__ == "__main__":
         ("cli.json", cli_surface.current(), python_surface.breaks),
     ]:
         path = FOLDER / name
-        if path.exists() and (problems := breaks(json.loads(path.read_text()), today)):
+        if path.exists() and (problems := changelog.unlisted(breaks(json.loads(path.read_text()), today))):
             sys.exit("\n".join([f"{name} is left as it is, because:", *problems]))
         path.write_text(json.dumps(today, indent=1) + "\n")

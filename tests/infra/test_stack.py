@@ -23,7 +23,7 @@ from earmark.core.errors import ConfigurationError
 from earmark.core.settings import Settings
 from earmark.local import bill
 from earmark_cdk import FunctionOptions
-from tests.compatibility import python_surface, write_snapshots
+from tests.compatibility import changelog, python_surface, write_snapshots
 from tests.infra.templates import HERE, NAMES, Synthesized, add_earmark, new_stack
 
 SCHEDULED = {"outbox_processor", "bookmark_processor", "scheduler", "reconciler", "tenants"}
@@ -78,7 +78,7 @@ def test_the_python_names_keep_every_promise_of_their_snapshot():
     snapshot = json.loads((write_snapshots.FOLDER / "python.json").read_text())
     promised = {name: entry for name, entry in snapshot.items() if name.startswith("earmark_cdk.")}
     assert promised
-    assert python_surface.breaks(promised, python_surface.current(("earmark_cdk",))) == []
+    assert changelog.unlisted(python_surface.breaks(promised, python_surface.current(("earmark_cdk",)))) == []
 
 
 def test_the_bill_prices_what_the_construct_makes_by_default(default):
