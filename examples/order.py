@@ -2,13 +2,12 @@
 
 import hmac
 import os
-from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from earmark import App, Context, Event, TimedOut, Unauthorized
+from earmark import App, Context, Event, InboundRequest, TimedOut, Unauthorized
 
 if TYPE_CHECKING:
     from aws_lambda_powertools.utilities.data_classes import SQSRecord
@@ -29,15 +28,15 @@ class Payment(BaseModel):
 
 
 @app.inbound("payments")
-def payments(tenant: str, body: bytes, headers: Mapping[str, str]) -> Event | None:
+def payments(request: InboundRequest) -> Event | None:
     """The tenant comes from the URL, so each has its own secret: one's webhook is no good for another."""
-    secret = os.environ.get(f"PAYMENTS_SECRET_{tenant}")
-    signature = headers.get("x-signature", "").encode()
+    secret = os.environ.get(f"PAYMENTS_SECRET_{request.tenant}")
+    signature = request.headers.get("x-signature", "").encode()
     if not secret or not hmac.compare_digest(
-        signature, hmac.new(secret.encode(), body, "sha256").hexdigest().encode()
+        signature, hmac.new(secret.encode(), request.body, "sha256").hexdigest().encode()
     ):
         raise Unauthorized("The signature is wrong.")
-    payment = Payment.model_validate_json(body)
+    payment = Payment.model_validate_json(request.body)
     if payment.type != "payment.succeeded":
         return None
     return Event("paid", payment, correlation_id=payment.order_id, idempotency_key=payment.id)

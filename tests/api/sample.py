@@ -5,7 +5,6 @@ import hashlib
 import hmac
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -17,6 +16,7 @@ from earmark import (
     Context,
     Event,
     Fatal,
+    InboundRequest,
     OAuthProvider,
     Retry,
     TaskFailed,
@@ -168,10 +168,10 @@ def signature(body: bytes) -> str:
 
 
 @app.inbound("shop")
-def shop(tenant: str, body: bytes, headers: Mapping[str, str]) -> Event | None:
-    if headers.get("X-Shop-Signature") != signature(body):
+def shop(request: InboundRequest) -> Event | None:
+    if request.headers.get("X-Shop-Signature") != signature(request.body):
         raise Unauthorized("The shop's signature is wrong.")
-    return Event("shop", body.hex()) if body else None
+    return Event("shop", request.body.hex()) if request.body else None
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,6 @@ def anything(request: InboundRequest):
     return answers[-1]
 
 
-@app.inbound("old")
-def three_arguments(tenant, body, headers):
-    return answers[-1]
-
-
 @app.workflow(on_event="changed")
 def changed(ctx: Context, number: int) -> int:
     return number
@@ -55,20 +50,13 @@ def test_the_function_sees_the_request_as_it_was_sent(system):
     assert system.rows("state") == []
 
 
-@pytest.mark.parametrize("path", ["/hooks/acme/any", "/hooks/acme/old"])
-def test_either_form_may_answer_for_itself_and_make_events_too(system, path):
+def test_a_function_may_answer_for_itself_and_make_events_too(system):
     answer = InboundReply(
         '{"ok":1}', status=202, content_type="application/json", events=[Event("changed", 1)]
     )
-    reply = hook(system, answer, path=path)
+    reply = hook(system, answer)
     assert (reply.status, reply.body, reply.headers["content-type"]) == (202, b'{"ok":1}', "application/json")
     assert started(system) == [1]
-
-
-def test_the_three_argument_form_takes_no_get(system):
-    reply = hook(system, Event("changed", 1), "GET", "/hooks/acme/old")
-    refused(reply, 405, "method_not_allowed")
-    assert (reply.headers["allow"], started(system)) == ("POST", [])
 
 
 @pytest.mark.parametrize(
@@ -183,9 +171,25 @@ def test_erasing_the_tenant_of_a_shared_address_loses_no_other_tenants_event(sys
     assert not any(row["pk"].startswith("acme/") for row in system.rows("state"))
 
 
-def test_a_function_of_neither_form_is_refused_when_it_is_declared():
-    with pytest.raises(ConfigurationError, match="must take an InboundRequest"):
-        App().inbound("two")(lambda body, headers: None)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda tenant, body, headers: None,
+        lambda tenant, body=b"", headers=None: None,
+        lambda body, headers: None,
+        lambda: None,
+    ],
+)
+def test_a_function_that_takes_no_request_is_refused_when_it_is_declared(function):
+    with pytest.raises(ConfigurationError, match=r"'shop' must take one InboundRequest.*\.body"):
+        App().inbound("shop")(function)
+
+
+def test_a_function_may_have_further_parameters_with_defaults(system):
+    other = App()
+    other.inbound("any")(lambda request, first="a", second="b": InboundReply(request.tenant + first + second))
+    system.redeploy(other)
+    assert hook(system, None).text == "acmeab"
 
 
 def test_a_browsers_preflight_is_answered_and_allows_nothing_by_itself(system):

@@ -204,8 +204,8 @@ def update(ctx: Context, contact: Contact) -> dict:
 
 
 @app.inbound("crm")
-def crm(tenant, body, headers):
-    return Event("contact", Contact.model_validate_json(body))
+def crm(request):
+    return Event("contact", Contact.model_validate_json(request.body))
 
 
 @pytest.mark.parametrize("sent", [{"name": "n"}, {"name": "n", "phone": None}])

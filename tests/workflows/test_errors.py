@@ -71,7 +71,8 @@ class BadSignature(Unauthorized):
 
 
 @app.inbound("hook")
-def in_hook(tenant, body, headers):
+def in_hook(request):
+    body = request.body
     if body == b"unsigned":
         raise BadSignature
     if body == b"grouped":

@@ -8,11 +8,10 @@ from earmark.bookmarks import events
 from earmark.bookmarks.events import Once
 from earmark.bookmarks.queued_events import Draft
 from earmark.core import bounds, failures, jsontext, telemetry
-from earmark.core.catalog import Catalog
 from earmark.core.clock import DAY
 from earmark.core.codec import EventCodec
 from earmark.core.errors import Invalid, NotFound, Refusal, Unauthorized, Unavailable
-from earmark.core.inbound import Event, InboundReply, InboundRequest, InboundSpec
+from earmark.core.inbound import Event, InboundReply, InboundRequest
 from earmark.core.runtime import Runtime
 from earmark.tenants import directory, marks
 
@@ -40,16 +39,11 @@ class _Checked:
     once: Once | None
 
 
-def hook(catalog: Catalog, name: str) -> InboundSpec:
-    if name not in catalog.inbound:
-        raise NotFound(f"No inbound webhook is named {bounds.printable(name, bounds.NAME_CHARACTERS)!r}.")
-    return catalog.inbound[name]
-
-
 def receive(rt: Runtime, name: str, request: InboundRequest) -> tuple[InboundReply | None, list[str]]:
     """Pass a webhook to its function, and store its events. Returns its own reply, if any, and their ids."""
-    spec = hook(rt.catalog, name)
-    outcome = failures.call(lambda: spec.call(request))
+    if name not in rt.catalog.inbound:
+        raise NotFound(f"No inbound webhook is named {bounds.printable(name, bounds.NAME_CHARACTERS)!r}.")
+    outcome = failures.call(lambda: rt.catalog.inbound[name](request))
     if isinstance(outcome, BaseException):
         if (refusal := failures.find(outcome, Refusal)) is not None:
             raise refusal

@@ -19,7 +19,7 @@ from earmark.core.providers import OAuthProvider
 from earmark.core.tracing import NO_TRACER, Tracer
 
 if TYPE_CHECKING:
-    from earmark.core.inbound import InboundSpec, Source
+    from earmark.core.inbound import Inbound, Source
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -192,7 +192,7 @@ class Catalog:
     workflows: dict[str, WorkflowSpec] = field(default_factory=dict)
     steps: dict[str, StepSpec] = field(default_factory=dict)
     tasks: dict[str, TaskKind[Any, Any]] = field(default_factory=dict)
-    inbound: dict[str, "InboundSpec"] = field(default_factory=dict)
+    inbound: dict[str, "Inbound"] = field(default_factory=dict)
     sources: dict[str, "Source"] = field(default_factory=dict)
     limits: dict[str, Limit] = field(default_factory=dict)
     schedules: list[ScheduleSpec] = field(default_factory=list)

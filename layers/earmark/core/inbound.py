@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from earmark.core.errors import ConfigurationError, Invalid
 
@@ -67,40 +67,29 @@ class InboundReply:
 
 
 Answer = Event | Sequence[Event] | InboundReply | None
-Inbound = Callable[[InboundRequest], Answer] | Callable[[str, bytes, Mapping[str, str]], Answer]
+Inbound = Callable[[InboundRequest], Answer]
 Source = Callable[["SQSRecord"], Event | Sequence[Event] | None]
 
 
-class InboundSpec(NamedTuple):
-    call: Callable[[InboundRequest], Answer]
-    post_only: bool
-    """The function takes the tenant, the body and the headers, so it could not tell a GET from a POST."""
-
-
-def inbound_spec(name: str, function: Callable[..., Answer]) -> InboundSpec:
-    if _takes(function, 3) and not _wants_request(function):
-        return InboundSpec(lambda request: function(request.tenant, request.body, request.headers), True)
-    if _takes(function, 1):
-        return InboundSpec(function, False)
-    raise ConfigurationError(
-        f"The inbound function {name!r} must take an InboundRequest, or else a tenant, a body and headers."
-    )
+def check_inbound(name: str, function: Inbound) -> Inbound:
+    # Defaults can make a function of (tenant, body, headers) callable with one argument.
+    if not _takes_one(function) or next(iter(inspect.signature(function).parameters)) == "tenant":
+        raise ConfigurationError(
+            f"The inbound function {name!r} must take one InboundRequest. "
+            "Read request.tenant, request.body and request.headers from it."
+        )
+    return function
 
 
 def check_source(name: str, function: Source) -> Source:
-    if not _takes(function, 1) or inspect.iscoroutinefunction(function):
+    if not _takes_one(function) or inspect.iscoroutinefunction(function):
         raise ConfigurationError(f"The source {name!r} must be a plain function that takes an SQSRecord.")
     return function
 
 
-def _takes(function: Callable[..., object], count: int) -> bool:
+def _takes_one(function: Callable[..., object]) -> bool:
     try:
-        inspect.signature(function).bind(*[None] * count)
+        inspect.signature(function).bind(None)
     except TypeError:
         return False
     return True
-
-
-def _wants_request(function: Callable[..., object]) -> bool:
-    first = next(iter(inspect.signature(function).parameters.values()))
-    return InboundRequest.__name__ in str(first.annotation)

@@ -220,12 +220,12 @@ class App:
         """Declare `fn(request)`, which serves GET and POST /hooks/{tenant}/{name} without a key.
 
         It must check the sender's signature, and raises to refuse the request. It returns an Event, a
-        list of them, None, or an InboundReply. `fn(tenant, body, headers)` works too, for POST only.
+        list of them, None, or an InboundReply.
         """
-        from earmark.core.inbound import inbound_spec  # Here, so that an app without any does not load it.
+        from earmark.core.inbound import check_inbound  # Here, so that an app without any does not load it.
 
         def declare(function: I) -> I:
-            _declare(self._catalog.inbound, "inbound webhook", name, inbound_spec(name, function))
+            _declare(self._catalog.inbound, "inbound webhook", name, check_inbound(name, function))
             return function
 
         return declare

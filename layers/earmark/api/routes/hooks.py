@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl
 
 from pydantic import Field
 
-from earmark.api.routing import PUBLIC, MethodNotAllowed, Reply, Request, Routes
+from earmark.api.routing import PUBLIC, Reply, Request, Routes
 from earmark.api.wire import Model
 from earmark.bookmarks import inbound
 from earmark.core.inbound import InboundReply, InboundRequest
@@ -37,9 +37,6 @@ def receive_hook(request: Request) -> HookAccepted | Reply:
     The `@app.inbound` function of that name gets the body's bytes as they were sent, and decides. Its
     events are stored before the answer, which is this one unless the function gives its own.
     """
-    name = request.path["name"]
-    if request.method != "POST" and inbound.hook(request.rt.catalog, name).post_only:
-        raise MethodNotAllowed(request.method, ["POST"])
     given = InboundRequest(
         tenant=request.path["tenant"],
         method=request.method,
@@ -48,15 +45,15 @@ def receive_hook(request: Request) -> HookAccepted | Reply:
         headers=request.headers,
         body=request.raw_body,
     )
-    reply, event_ids = inbound.receive(request.rt, name, given)
+    reply, event_ids = inbound.receive(request.rt, request.path["name"], given)
     return _inert(reply) if reply else HookAccepted(event_id=next(iter(event_ids), None))
 
 
-@routes.get("/hooks/{tenant}/{name+}", PUBLIC, errors=(400, 401, 403, 405, 409, 410, 503))
+@routes.get("/hooks/{tenant}/{name+}", PUBLIC, errors=(400, 401, 403, 409, 410, 503))
 def verify_hook(request: Request) -> HookAccepted | Reply:
     """Answer the challenge with which a service verifies a webhook's address.
 
-    It goes to the same function as a POST. 405 if that function takes no `InboundRequest`.
+    It goes to the same function as a POST.
     """
     return receive_hook(request)
 
