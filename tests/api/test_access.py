@@ -16,6 +16,7 @@ NEEDS = {
     "POST /cancel/workflow-instances/{id}": {"run"},
     "POST /workflow-instances/{id}/retry": {"run"},
     "DELETE /workflow-instances/{id}": set(),
+    "GET /workflow-instances/{id}/snapshot": {"snapshots"},
     "GET /tasks": {"read", "tasks"},
     "GET /tasks/{taskId}": {"read", "tasks"},
     "POST /tasks/{taskId}/complete": {"tasks"},

@@ -52,6 +52,16 @@ def version(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
+def test_check_needs_the_permission_snapshots_and_says_how_to_get_it(earmark, system, version, monkeypatch):
+    app = version(SOURCE)
+    system.redeploy(load_app(app))
+    system.start("order", [1])
+    monkeypatch.setenv("EARMARK_API_KEY", system.key(permissions=["read"]))
+    assert "--permission read --permission snapshots" in earmark("check", "--app", app, code=1).err
+    monkeypatch.setenv("EARMARK_API_KEY", system.key(permissions=["read", "snapshots"]))
+    assert "Checked 1 run" in earmark("check", "--app", app).out
+
+
 def test_check_names_the_runs_that_the_deploy_then_interrupts(earmark, system, version):
     old, new = version(SOURCE), version(DOUBLES_ABOVE_5)
     system.redeploy(load_app(old))
@@ -79,7 +89,7 @@ def test_check_names_the_runs_that_the_deploy_then_interrupts(earmark, system, v
 def test_check_runs_no_step_and_changes_no_row(earmark, system, version, tmp_path, monkeypatch):
     system.redeploy(load_app(version(SOURCE)))
     system.start("order", [1])
-    monkeypatch.setenv("EARMARK_API_KEY", system.key(permissions=["read"]))
+    monkeypatch.setenv("EARMARK_API_KEY", system.key(permissions=["read", "snapshots"]))
     before = system.rows()
     longer = SOURCE.replace("    return ctx.task", "    ctx.step(reserve, 7)\n    return ctx.task")
     earmark("check", "--app", version(longer))

@@ -7,6 +7,7 @@ from earmark.core import bounds
 from earmark.core.catalog import result_codec
 from earmark.core.clock import to_datetime, to_optional_datetime
 from earmark.core.codec import Codec
+from earmark.core.codec.encoded import Encoded
 from earmark.core.runtime import Runtime
 from earmark.messaging.dead_letters import DeadLetter, Source
 from earmark.runs import heads, operations, reports
@@ -39,8 +40,13 @@ def run_input(rt: Runtime, head: Head) -> Any:
 
 
 def letter_content(rt: Runtime, letter: DeadLetter) -> Any:
-    """An event is masked as the input of each workflow that it could have started."""
-    content = payloads.load(letter.pk, letter.content)
+    """What it carries is shown as in a journal. An event is also masked as the input that it could be."""
+    stored = payloads.load_encoded(letter.pk, letter.content)
+    content = stored.json
+    if stored.marks:  # They are of the one value that the event or command carries.
+        carrier = content.get("cause", content)
+        for name in carrier.keys() & {"input", "payload", "result"}:
+            carrier[name] = Encoded(carrier[name], stored.marks).shown
     for workflow in rt.catalog.workflows.values() if letter.source is Source.EVENT else ():
         if workflow.on_event == letter.name or workflow.name == content["workflow"]:
             content["input"] = workflow.input.masked(content["input"])

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from earmark.api.wire import Envelope, Model, Name, Stats
 
-PermissionName = Literal["read", "run", "tasks", "events", "connections", "tokens", "admin"]
+PermissionName = Literal["read", "run", "tasks", "events", "connections", "tokens", "snapshots", "admin"]
 
 
 class Tenant(Model):

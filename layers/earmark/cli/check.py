@@ -16,7 +16,7 @@ from earmark.cli.dev import AppOption
 from earmark.cli.output import counted
 from earmark.cli.session import AllTenants, Session, remote
 from earmark.client import Client
-from earmark.core.errors import EarmarkError, EarmarkWarning, NotFound
+from earmark.core.errors import EarmarkError, EarmarkWarning, Forbidden, NotFound
 
 if TYPE_CHECKING:
     from earmark.core.catalog import Catalog
@@ -45,6 +45,7 @@ def check(
     """Name the runs that deploying the code in this folder would interrupt, and fail if there are any.
 
     It replays the unfinished runs of one tenant, or of all, here. No step runs, and nothing is changed.
+    The key needs the permissions read and snapshots.
 
     Example: earmark check --all-tenants && cdk deploy
     """
@@ -117,6 +118,11 @@ def _dry_run(
             advance()
             if isinstance(fetched, NotFound):
                 continue  # It ended and was purged since it was listed.
+            if isinstance(fetched, Forbidden):
+                fetched.add_note(
+                    "Make one for the check: earmark keys create --permission read --permission snapshots"
+                    + (" --operator" if all_tenants else f" --tenant {run.tenant_id}")
+                )
             if isinstance(fetched, EarmarkError):
                 raise fetched
             stopped = run.sub_status == "Interrupted"

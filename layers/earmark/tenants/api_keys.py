@@ -25,6 +25,7 @@ class Permission(StrEnum):
     EVENTS = "events"
     CONNECTIONS = "connections"
     TOKENS = "tokens"
+    SNAPSHOTS = "snapshots"
     ADMIN = "admin"
 
 

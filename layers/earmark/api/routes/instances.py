@@ -108,9 +108,12 @@ def get_journal(request: Request, query: JournalQuery) -> Page[JournalEntry]:
     return Page[JournalEntry](items=items, next_cursor=cursor)
 
 
-@routes.get("/workflow-instances/{id}/snapshot", Permission.READ)
+@routes.get("/workflow-instances/{id}/snapshot", Permission.SNAPSHOTS)
 def get_snapshot(request: Request, query: SnapshotQuery) -> dry_run.RunSnapshot:
-    """Get all that is needed to replay a run elsewhere, as `earmark check` does."""
+    """Get all that is needed to replay a run elsewhere, as `earmark check` does.
+
+    It holds the values as they are stored, with their secrets in clear.
+    """
     head = heads.get(request.tenant, request.path["id"])
     after = query.cursor and bounds.check_name("The cursor", query.cursor)
     return dry_run.snapshot(head, after=after, max_bytes=pages.PAGE_BYTES // 2)
