@@ -6,6 +6,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
@@ -108,7 +109,7 @@ class Webhook:
 
 
 def signing_secret(webhook: Webhook) -> bytes:
-    secret = webhook.secret() if callable(webhook.secret) else webhook.secret
+    secret = copy_context().run(webhook.secret) if callable(webhook.secret) else webhook.secret
     try:
         if isinstance(secret, str) and secret.startswith("whsec_"):
             text = secret.removeprefix("whsec_").strip().rstrip("=")

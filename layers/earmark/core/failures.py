@@ -10,6 +10,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
 from types import FrameType
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar, cast
@@ -38,6 +39,11 @@ class Returned(NamedTuple, Generic[T]):
 
 
 def call(function: Callable[[], T]) -> Returned[T] | BaseException:
+    """Like `outcome_of`, in a copy of the context, so that no variable that it sets outlives the call."""
+    return copy_context().run(outcome_of, function)
+
+
+def outcome_of(function: Callable[[], T]) -> Returned[T] | BaseException:
     """What the function returned, or what it raised. Only an `Abort` is raised on, from a group too."""
     process = os.getpid()
     outcome: Returned[T] | BaseException
