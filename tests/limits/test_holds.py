@@ -1,10 +1,12 @@
 """`ctx.hold`: keeping a place across waits, lending it, and giving it up whatever happens."""
 
 import threading
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 
-from earmark import StepFailed
+from earmark import Context, StepFailed
 from tests.limits.rig import Rig, idle
 
 
@@ -241,3 +243,54 @@ def test_a_hold_that_the_code_now_comes_to_later_is_taken_again(rig):
     assert (rig.runs("holders"), rig.runs("waiters")) == (["next"], ["old"])
     rig.answer("next")
     assert rig.output("old") is None
+
+
+@pytest.mark.parametrize("generations", [1, 2])
+@pytest.mark.parametrize("asks", ["step", "hold"])
+def test_a_child_that_is_retried_beside_its_parent_borrows_the_place_that_the_parent_takes_again(
+    rig, asks, generations
+):
+    def parent(ctx):
+        with ctx.hold(rig.crm, "k"):
+            return ctx.child(rig.flow, "child" if generations == 2 else "last").result()
+
+    def last(ctx):
+        with ctx.hold(rig.crm, "k") if asks == "hold" else nullcontext():
+            return ctx.step(rig.call, "flaky")
+
+    rig.bodies |= {"child": lambda ctx: ctx.child(rig.flow, "last").result(), "last": last}
+    rig.broken.add("flaky")
+    rig.run("parent", parent), rig.hold("third")
+    rig.broken.clear()
+    (child,) = (entry["childId"] for entry in rig.journal("parent") if entry["kind"] == "child")
+    rig.retry("parent"), rig.retry(child)
+    rig.answer("third")
+    assert (rig.output("parent"), rig.output(child), rig.runs("holders")) == ("flaky", "flaky", [])
+
+
+@pytest.mark.parametrize("carrier", ["map", "except", "handle", "branch"])
+def test_a_retry_takes_the_hold_again_for_a_failure_that_was_raised_after_its_block(rig, carrier):
+    def body(ctx):
+        with ctx.hold(rig.other, "k"):
+            if carrier == "map":
+                (error,) = ctx.map(rig.call, ["flaky"], return_exceptions=True)
+            elif carrier == "except":
+                try:
+                    error = ctx.step(rig.call, "flaky")
+                except StepFailed as caught:
+                    error = caught
+            else:
+                begin = ctx.start if carrier == "handle" else partial(ctx.branch, "b", Context.step)
+                error = ctx.wait(begin(rig.call, "flaky"))
+        if isinstance(error, Exception):
+            raise error
+        return error if isinstance(error, str) else error.result()
+
+    rig.redeploy(rig.declare(concurrency=1, other={"concurrency": 1}, limited=False))
+    rig.broken.add("flaky")
+    rig.run("run", body), rig.hold("third", limit="other")
+    rig.broken.clear()
+    rig.retry("run")
+    assert rig.order == ["flaky"]
+    rig.answer("third")
+    assert (rig.output("run"), rig.order) == ("flaky", ["flaky", "flaky"])

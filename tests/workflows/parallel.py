@@ -63,6 +63,11 @@ def child(ctx: Context, name: str) -> str:
     return review(ctx, name)
 
 
+@app.workflow
+def middle(ctx: Context, name: str) -> str:
+    return ctx.child(child, name).result()
+
+
 def review(ctx, name):
     return f"{ctx.step(work, name)} {ctx.task(ask, name).result()}"
 

@@ -10,9 +10,9 @@ from pynamodb.expressions.update import Action
 from earmark.core.clock import DAY, HOUR, SECOND
 from earmark.core.limits import Target
 from earmark.core.runtime import Runtime
-from earmark.limits import handover, rules, terms
+from earmark.limits import claimants, handover, rules, terms
 from earmark.limits.handover import TRIES
-from earmark.limits.places import PLACES, Holder, Places, Use, Waiter, restack, stored
+from earmark.limits.places import PLACES, Holder, Places, Use, Waiter, restack, stored, waiters
 from earmark.limits.terms import Override, Terms
 from earmark.storage import due
 from earmark.storage.due import Lane
@@ -106,7 +106,7 @@ def join(rt: Runtime, claim: Claim, claimant: str, since: int, lenders: tuple[st
     line = rules.line_for(places, lenders)
     # Until its line is announced nobody would find it, so it has a TTL, unless it stands there already.
     waiter = Waiter.of(places.pk, line, claimant, since)
-    waiter.ttl = ttl_at(rt.now() + DAY)
+    waiter.ttl, waiter.lenders = ttl_at(rt.now() + DAY), set(lenders) or None
     if not (waiter.create() or waiter.change([], Row.pk.exists())):
         raise Contention("A waiter left its line as it was joining again.")
 
@@ -118,6 +118,15 @@ def join(rt: Runtime, claim: Claim, claimant: str, since: int, lenders: tuple[st
     change(rt, claim, announce)
     waiter.amend([Row.ttl.remove()], Row.ttl.exists())
     handover.hand_on(rt, places, claim.terms)
+    if rules.line_for(places, lenders) != line:  # Its lender has come or gone since it asked.
+        claimants.wake(rt, places, claimants.find(places, claimant))
+
+
+def call_borrowers(rt: Runtime, places: Places, lender: str) -> None:
+    """A lender has taken its place again. Have those that joined a line without it ask anew."""
+    for waiter in waiters(places.pk) if places.lines else ():
+        if lender in (waiter.lenders or ()):
+            claimants.wake(rt, places, claimants.find(places, waiter.claimant))
 
 
 def give_back(rt: Runtime, claim: Claim, matches: Callable[[Holder], bool]) -> None:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from pynamodb.attributes import UnicodeAttribute
+from pynamodb.attributes import UnicodeAttribute, UnicodeSetAttribute
 from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
@@ -41,6 +41,7 @@ class Holder(NamedTuple):
     """When it first asked."""
     until: int = 0
     invocation: str = ""
+    """Tells attempts and offers apart. For a hold that a retry took again: the first hold's claimant."""
 
     def has_expired(self, now_ms: int) -> bool:
         return self.use == Use.ATTEMPT and self.until <= now_ms
@@ -117,6 +118,7 @@ class Waiter(Row, discriminator="limit-waiter"):
 
     claimant = UnicodeAttribute()
     since = IntegerAttribute()
+    lenders = optional(UnicodeSetAttribute())
 
     @classmethod
     def of(cls, pk: str, line: str, claimant: str, since: int) -> "Waiter":

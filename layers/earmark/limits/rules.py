@@ -25,8 +25,9 @@ class Move:
 
 def line_for(places: Places, lenders: tuple[str, ...]) -> str:
     """That of the innermost of the claimant's lenders that holds a place here, or else the main line."""
-    holding = {holder.claimant for _, holder in places.everyone() if holder.use == Use.HOLD}
-    return next((line_of(lender) for lender in reversed(lenders) if lender in holding), MAIN_LINE)
+    holds = [holder for _, holder in places.everyone() if holder.use == Use.HOLD]
+    holding = {name: hold.claimant for hold in holds for name in (hold.claimant, hold.invocation)}
+    return next((line_of(holding[lender]) for lender in reversed(lenders) if lender in holding), MAIN_LINE)
 
 
 def has_offer(places: Places, claimant: str) -> bool:

@@ -91,6 +91,8 @@ class Operation(Row, discriminator="op"):
     signalled = optional(BooleanAttribute())
     child_id = optional(UnicodeAttribute(attr_name="child"))
     detached = optional(BooleanAttribute())
+    compensated = optional(BooleanAttribute())
+    """The child has been told that this run has made up for its fault."""
     closed_by = optional(UnicodeAttribute(attr_name="by"))
     """Who answered a task, as the caller stated it."""
     closed_by_key = optional(UnicodeAttribute(attr_name="key"))

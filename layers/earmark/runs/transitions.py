@@ -231,7 +231,7 @@ def finish(rt: Runtime, head: Head, output: Encoded, along: Sequence[Row]) -> bo
 
 
 def fault(rt: Runtime, head: Head, error: dict[str, Any], along: Sequence[Row], *, compensated: bool) -> bool:
-    actions = Head.error.set(head.store(error)), assign(Head.compensated, compensated or None)
+    actions = Head.error.set(head.store(error)), *([Head.compensated.set(True)] if compensated else [])
     return _end(rt, head, RunState.FAULTED, along, *actions)
 
 
@@ -271,6 +271,11 @@ def resume(rt: Runtime, head: Head, parent_sk: str, lenders: tuple[str, ...]) ->
     retrying = [] if head.running else _retrying(rt, head)
     adopting = [Head.parent_sk.set(parent_sk), assign(Head.lenders, " ".join(lenders) or None)]
     return _change_and_wake(rt, head, adopting + retrying, head.unchanged)
+
+
+def note_compensation(head: Head) -> None:
+    """A run above it has made up for its fault, which it has reported and may have yet to store."""
+    head.change([Head.compensated.set(True)], (Head.nonce == head.nonce) & (Head.retries == head.retries))
 
 
 def note_signal(head: Head, mailbox: str) -> None:

@@ -6,6 +6,7 @@ Only an app that has limits imports this.
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -71,11 +72,14 @@ def waiting_at(claim: Claim, since: int) -> dict[str, Any]:
     return {"waits_at": places.pk, "asked_at": since, "limit": places.limit, "limit_key": places.key or None}
 
 
-def take_for_hold(replay: Replay, row: Operation, target: Target) -> None:
-    """Take the place, or join the line. The row then says which, unless another writer was first."""
+def take_for_hold(replay: Replay, row: Operation, target: Target, replaces: str) -> None:
+    """Take the place, or join the line. The row then says which, unless another writer was first.
+
+    After a retry of its run, the hold `replaces` an earlier one, and lends to whatever began inside that.
+    """
     rt, lenders, since = replay.rt, replay.branch.lenders, row.asked_at or 0
     asked = claims.read(rt, row.tenant, [target])
-    if blocked := claims.take(rt, asked, Holder(claimant_of(row), Use.HOLD, since), lenders):
+    if blocked := claims.take(rt, asked, Holder(claimant_of(row), Use.HOLD, since, 0, replaces), lenders):
         waiting: list[Action] = [
             Operation.state.set(State.OPEN),
             Operation.registered.remove(),
@@ -85,6 +89,8 @@ def take_for_hold(replay: Replay, row: Operation, target: Target) -> None:
             join(replay, row, blocked, lenders)
     else:
         claims.pace(rt, asked)
+        if replaces:
+            claims.call_borrowers(rt, asked[0].places, replaces)
         holding: list[Action] = [Operation.state.set(State.RUNNING), Operation.deadline.remove()]
         if not row.change(holding, Operation.state.is_in(*NOT_CLOSED)):
             ending.leave_limit(rt, row)
@@ -97,8 +103,15 @@ class Admission:
     """One step's places, from one attempt to the next."""
 
     def __init__(
-        self, replay: Replay, step: Step, spec: StepSpec, writer: StepRow, call: partial[Any]
+        self,
+        replay: Replay,
+        step: Step,
+        spec: StepSpec,
+        writer: StepRow,
+        call: partial[Any],
+        context: Context,
     ) -> None:
+        self._context = context
         self._replay, self._step, self._spec, self._writer, self._call = replay, step, spec, writer, call
         self._row, self._lenders = writer.row, step.branch.lenders
         self._targets: list[Target] | None = None
@@ -154,7 +167,7 @@ class Admission:
 
     def _take(self, gives_up_at: int | None) -> bool:
         replay, rt, row = self._replay, self._replay.rt, self._row
-        self._targets = targets = self._targets or self._keyed_targets()
+        self._targets = targets = self._targets or self._context.copy().run(self._keyed_targets)
         self._since = since = self._since or rt.now()
         owns = {pk: _own(replay, pk) for pk in (target.pk(row.tenant) for target in targets)}
         if not self._parked_at and any(own.attempts and own.full_until > rt.now() for own in owns.values()):

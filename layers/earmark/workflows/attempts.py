@@ -5,24 +5,34 @@ import inspect
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
+from contextvars import Context
 from functools import partial
 from typing import Any
 
 from earmark.core import failures, telemetry
 from earmark.core.catalog import Middleware
-from earmark.core.errors import Abort, TimedOut
+from earmark.core.codec import Codec
+from earmark.core.codec.encoded import Encoded
+from earmark.core.errors import Abort, ConfigurationError, Invalid, TimedOut, TooLarge
 from earmark.core.failures import Returned
 from earmark.core.threads import Cancellable
 from earmark.workflows import current, mistakes
 from earmark.workflows.current import CurrentStep
 
-Outcome = Returned[Any] | BaseException
+Outcome = Returned[Encoded] | BaseException
 
 
 class Attempt:
     def __init__(
-        self, step: CurrentStep, call: partial[Any], middleware: Sequence[Middleware], timeout_ms: int | None
+        self,
+        step: CurrentStep,
+        call: partial[Any],
+        output: Codec[Any],
+        context: Context,
+        middleware: Sequence[Middleware],
+        timeout_ms: int | None,
     ) -> None:
+        """It runs in a copy of `context`, the one in which the workflow called the step."""
         self.step = step
         self.timeout_ms = timeout_ms
         self.outcome: Outcome | None = None
@@ -30,7 +40,9 @@ class Attempt:
         self.timed_out = False
         self.returned = False
         """Nothing of it is running any more. After a timeout that comes later than the outcome."""
-        self._call, self._middleware = call, middleware
+        self.refusal: Exception | None = None
+        """Why its result cannot be stored."""
+        self._call, self._output, self._context, self._middleware = call, output, context, middleware
         self._deciding = threading.Lock()
         self._awaiting: Cancellable | None = None
 
@@ -40,14 +52,7 @@ class Attempt:
 
     def invoke(self) -> None:
         """Raises nothing. An `Abort` becomes the outcome, for the replay's thread to raise."""
-        outcome: Outcome
-        watching = mistakes.on_direct_call.set(None)
-        with current.running(self.step), telemetry.bound(step=self.step.name):
-            try:
-                outcome = failures.call(self._through_middleware)
-            except BaseException as abort:
-                outcome = abort
-        mistakes.on_direct_call.reset(watching)
+        outcome = self._context.copy().run(self._as_current_step)
         with self._deciding:
             self.outcome = outcome if self.outcome is None else self.outcome
             self.returned = True
@@ -63,18 +68,36 @@ class Attempt:
         if self._awaiting:
             self._awaiting.cancel()
 
+    def _as_current_step(self) -> Outcome:
+        mistakes.on_direct_call.set(None)
+        with current.running(self.step), telemetry.bound(step=self.step.name):
+            try:
+                return failures.outcome_of(self._through_middleware)
+            except BaseException as abort:
+                return abort
+
     def _through_middleware(self) -> Any:
         """A middleware cannot swallow an error, since there would be no result to record."""
         with ExitStack() as stack:
             for middleware in self._middleware:
                 stack.enter_context(middleware(self.step))
-            outcome = failures.call(self._call_with_copies)
+            outcome = failures.outcome_of(self._call_with_copies)
+            if isinstance(outcome, Returned) and not self.timed_out:
+                outcome = failures.outcome_of(partial(self._encode, outcome.value))
             if self.timed_out:
                 outcome = self._timeout()
             if not isinstance(outcome, BaseException):
                 return outcome.value
             raise outcome
         raise outcome
+
+    def _encode(self, value: Any) -> Encoded:
+        """Encoding consumes a lazy result, such as a generator, and so is a part of the attempt."""
+        try:
+            return self._output.encode(value)
+        except (Invalid, TooLarge, ConfigurationError) as refusal:
+            self.refusal = refusal
+            raise
 
     def _call_with_copies(self) -> Any:
         """A replay skips the step, so the workflow must not see what it does to its arguments."""

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from earmark.runs.operations import Operation
 from earmark.workflows.outcomes import Halt, Suspended, Yielded
 from earmark.workflows.retry_plan import RetryPlan
 
@@ -33,6 +34,8 @@ class Branch:
     """When a retry made the newest of the handles whose id or token it has asked for."""
     lenders: tuple[str, ...] = ()
     """The holds and turns that it is inside of, outermost first."""
+    holds: tuple[Operation, ...] = ()
+    """The rows of those that are this run's own holds."""
     open_bookmarks: int = 0
     read_until_ms: int = 0
     """When the latest of the answers that it has read came. For a race, that is when the branch ended."""

@@ -18,7 +18,6 @@ from earmark.core import bounds
 from earmark.core.catalog import StepSpec, TaskKind
 from earmark.core.errors import Abort, ConfigurationError, Invalid
 from earmark.core.limits import Key, Limit
-from earmark.runs.heads import claimant_of
 from earmark.runs.reports import Report
 from earmark.workflows import operations
 from earmark.workflows.declarations import check_workflow_code, declared, is_declared
@@ -302,6 +301,7 @@ class Context:
     @contextmanager
     def scope(self, key: object) -> Iterator[None]:
         """Count the operations inside apart, so that adding or reordering scopes shifts no other's."""
+        self._replay.check_thread()
         running = self._replay.branch
         outer = running.scope
         running.scope = (*outer, _key("A scope's key", key))
@@ -318,16 +318,16 @@ class Context:
         """
         replay, running = self._replay, self._replay.branch
         with replay.operation():
-            row = operations.hold.enter(replay, limit, key)
-        outer, error = running.lenders, None
-        running.lenders = (*outer, claimant_of(row))
+            row, names = operations.hold.enter(replay, limit, key)
+        outer, error = (running.lenders, running.holds), None
+        running.lenders, running.holds = (*running.lenders, *names), (*running.holds, row)
         try:
             yield
         except BaseException as raised:
             error = raised
             raise
         finally:
-            running.lenders = outer
+            running.lenders, running.holds = outer
             if not isinstance(error, Abort | GeneratorExit):
                 with replay.operation():
                     operations.hold.leave(replay, row, error)

@@ -2,13 +2,18 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from earmark.core.failures import Returned
 
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_on_threads: ContextVar[set[Future[Any]]] = ContextVar("earmark_on_threads")
 _starting = threading.Lock()
 _running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
 
@@ -19,23 +24,50 @@ class Call:
     def __init__(self, awaitable: Awaitable[Any]) -> None:
         self._loop = _loop()
         self._outcome: Future[Returned[Any] | BaseException] = Future()
+        self._on_threads: set[Future[Any]] = set()
+        self._cancelled = False
         self._loop.call_soon_threadsafe(self._begin, awaitable)
 
     def result(self) -> Any:
-        """Wait until it has ended, which after `cancel` includes its cleanup."""
-        if isinstance(outcome := self._outcome.result(), BaseException):
+        """Wait until it has ended. After `cancel` that includes its cleanup, and its work on threads."""
+        outcome = self._outcome.result()
+        for work in list(self._on_threads) if self._cancelled else ():
+            with suppress(CancelledError):
+                work.exception()
+        if isinstance(outcome, BaseException):
             raise outcome
         return outcome.value
 
     def cancel(self) -> None:
+        self._cancelled = True
         self._loop.call_soon_threadsafe(lambda: self._task.cancel())
 
     def _begin(self, awaitable: Awaitable[Any]) -> None:
         def ended(task: asyncio.Task[Returned[Any] | BaseException]) -> None:
             self._outcome.set_result(asyncio.CancelledError() if task.cancelled() else task.result())
 
+        _on_threads.set(self._on_threads)
         self._task = self._loop.create_task(_outcome_of(awaitable))
         self._task.add_done_callback(ended)
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """Notes what each step hands to an executor, since cancelling the step does not stop that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._threads: Executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
+
+    def set_default_executor(self, executor: Executor) -> None:
+        self._threads = executor
+
+    def run_in_executor(
+        self, executor: Executor | None, func: Callable[[*Ts], T], *args: *Ts
+    ) -> asyncio.Future[T]:
+        work, unfinished = (executor or self._threads).submit(func, *args), _on_threads.get(set())
+        unfinished.add(work)
+        work.add_done_callback(unfinished.discard)
+        return asyncio.wrap_future(work, loop=self)
 
 
 async def _outcome_of(awaitable: Awaitable[Any]) -> Returned[Any] | BaseException:
@@ -49,7 +81,7 @@ def _loop() -> asyncio.AbstractEventLoop:
     global _running
     with _starting:
         if _running is None or not _running[1].is_alive():
-            loop = asyncio.new_event_loop()
+            loop = _Loop()
             _running = loop, threading.Thread(target=_run, args=[loop], name="earmark-async", daemon=True)
             _running[1].start()
         return _running[0]

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext, suppress
 from functools import partial
+from typing import cast
 
 from earmark.core import failures, telemetry
 from earmark.core.codec.encoded import Encoded
@@ -10,7 +11,7 @@ from earmark.core.failures import Returned
 from earmark.runs.operations import Operation
 from earmark.workflows import changed_code, kinds, mistakes, retry_plan
 from earmark.workflows.context import Context
-from earmark.workflows.operations import branch, step
+from earmark.workflows.operations import branch, child, hold, step
 from earmark.workflows.outcomes import (
     Aborted,
     Faulted,
@@ -19,6 +20,7 @@ from earmark.workflows.outcomes import (
     Interrupted,
     ReplayOutcome,
     Restarted,
+    Suspended,
     WasCancelled,
     Yielded,
 )
@@ -50,7 +52,7 @@ def _execute(replay: Replay) -> ReplayOutcome:
         # Whatever a bare `except` made of a halt, the halt is what happened.
         halted = replay.scheduler.halt and replay.scheduler.halt.outcome
         replay.scheduler.unwind()
-        goes_on = isinstance(halted, Restarted) if halted else isinstance(ended, Returned)
+        goes_on = isinstance(halted, Restarted) if halted else not _may_be_retried(replay, ended)
         if outcome := _record_steps(replay, begin_the_rest=goes_on) or halted:
             return outcome
     finally:
@@ -69,13 +71,19 @@ def _after_root(replay: Replay, ended: Returned[Encoded] | BaseException) -> Non
             changed_code.check_end(replay, replay.scheduler.root, error)
 
 
+def _may_be_retried(replay: Replay, ended: Returned[Encoded] | BaseException | None) -> bool:
+    if not isinstance(ended, BaseException) or changed_code.is_cancellation(ended):
+        return False
+    return not replay.scheduler.root.retry_plan.cause_of(ended, "").compensated
+
+
 def _record_steps(replay: Replay, *, begin_the_rest: bool) -> ReplayOutcome | None:
     """Wait for the attempts that are under way, and record each. Returns an outcome if that changes it.
 
-    A workflow that ends well has each step that it started tried once, also if that had to queue.
+    A run that ends for good first has each step that it started tried once, however long that must wait.
     """
     pool, outcome = replay.pool, None
-    pool.accepts = step.is_untried if begin_the_rest else lambda _: False
+    pool.accepts = step.is_owed_an_attempt if begin_the_rest else lambda _: False
     waiting = not replay.dry
     while waiting:
         try:
@@ -84,8 +92,17 @@ def _record_steps(replay: Replay, *, begin_the_rest: bool) -> ReplayOutcome | No
             outcome = outcome or (error.outcome if isinstance(error, Halt) else Aborted(error))
             pool.accepts = lambda _: False
     pool.give_back_places()
-    left = replay.scheduler.out_of_time and any(map(pool.accepts, pool.unfinished))
-    return outcome or (Yielded() if left else None)
+    if pool.under_way:  # One has overrun, and ends with this process.
+        return outcome if isinstance(outcome, Aborted) else Yielded()
+    if outcome or replay.dry:
+        return outcome
+    child.note_compensations(replay)
+    if not (owed := [cast(step.StepFuture, each) for each in pool.unfinished if pool.accepts(each)]):
+        return None
+    if replay.head.cancellation and not replay.scheduler.root.cancelled:
+        return WasCancelled()
+    hold.give_up_for(replay, owed)
+    return Yielded() if replay.scheduler.out_of_time else Suspended()
 
 
 def _raised(replay: Replay, error: BaseException) -> ReplayOutcome:
@@ -99,6 +116,7 @@ def _raised(replay: Replay, error: BaseException) -> ReplayOutcome:
     )
     # A step that failed unseen would fault the run again as soon as a retry came to it.
     to_redo = cause.redoing(*replay.unread.values()).rows()
+    to_redo += [around for row in to_redo for around in replay.holds_around.get(row.sk, ())]
     reopens = partial(_reopens, cause.compensating_since, replay.positions.begun)
     return Faulted(described, to_redo, cause.compensated, reopens)
 

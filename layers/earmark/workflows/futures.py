@@ -125,6 +125,8 @@ class RowFuture(Future):
     def __init__(self, replay: Replay, identity: str, row: Operation, codec: Codec[Any]) -> None:
         super().__init__(replay, identity, row.name)
         self.row, self.codec = row, codec
+        if replay.branch.holds:
+            replay.holds_around[row.sk] = replay.branch.holds
 
     @property
     def id(self) -> str:

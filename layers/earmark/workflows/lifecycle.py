@@ -11,8 +11,8 @@ from earmark.core.telemetry import log
 from earmark.limits import starts
 from earmark.limits.started import Started
 from earmark.runs import heads, transitions
-from earmark.runs.heads import Cancellation, RunState
-from earmark.runs.operations import Operation
+from earmark.runs.heads import Cancellation, Head, RunState
+from earmark.runs.operations import Operation, State
 from earmark.runs.tags import check_tags
 
 
@@ -74,10 +74,39 @@ def retry(rt: Runtime, tenant: str, instance_id: str) -> None:
     head = heads.get(tenant, instance_id)
     if head.state not in (RunState.FAULTED, RunState.INTERRUPTED):
         raise Conflict(f"Only a faulted or interrupted run can be retried, and this one is {head.state}.")
-    if head.compensated:
-        detail = "The run has compensated for its failure, so it cannot go on from there. Start a new one."
-        raise Conflict(detail, code="compensated")
+    if head.state is RunState.FAULTED:
+        _check_uncompensated(head, head)
     if transitions.retry(rt, head):
         log.info("run retried", tenant_id=tenant, instance_id=head.id)
+    elif head.compensated:
+        raise _compensated()
     elif head.vanished or head.purged_at is not None or head.state is RunState.INTERRUPTED:
         raise Conflict("The run was cancelled or deleted while it was being retried.")
+
+
+def _check_uncompensated(retried: Head, head: Head) -> None:
+    """Refuse the retry if this run, or one that its fault went up to, has made up for it or still may."""
+    if head.compensated:
+        raise _compensated()
+    bookmark = Operation.find(head.parent_pk, head.parent_sk) if head.parent_pk and head.parent_sk else None
+    parent = bookmark and heads.find(head.tenant, bookmark.instance_id)
+    if not (bookmark and parent) or bookmark.detached or bookmark.incarnation != parent.incarnation:
+        return
+    if parent.cancellation:
+        raise _compensated()
+    if parent.state is RunState.FAULTED:
+        _check_uncompensated(retried, parent)
+    elif parent.running and bookmark.state is State.FAILED and not bookmark.is_set_aside(parent.retries):
+        raise Conflict(
+            f"The run {parent.id!r} has been told of the failure, and may yet compensate for it. "
+            f"Retry {retried.id!r} once that run has ended.",
+            code="parent_running",
+        )
+
+
+def _compensated() -> Conflict:
+    return Conflict(
+        "The run, or one above it, has compensated for its failure or been cancelled, so it cannot go on "
+        "from there. Start a new one.",
+        code="compensated",
+    )

@@ -56,6 +56,8 @@ class Step(Protocol):
 class _UnderWay:
     attempt: Attempt
     alarms: list[Cancellable] = field(default_factory=list)
+    overruns: bool = False
+    """It timed out and is recorded. Its step is not over, and has no retry, until it returns."""
 
 
 class Pool:
@@ -65,7 +67,6 @@ class Pool:
         self.under_way: dict[Step, _UnderWay] = {}
         self.accepts: Callable[[Step], bool] = lambda step: True
         """Narrowed once the workflow has ended."""
-        self.used_threads = False
         self.after_next_outcome: dict[object, Callable[[], None]] = {}
         self._rt, self._on_slow = rt, on_slow
         self._paced: dict[Step, int] = {}
@@ -73,8 +74,7 @@ class Pool:
         self._after_crash = after_crash
         self._recorded_one = False
         self._queued: dict[Step, None] = {}
-        self._overrunning: dict[Step, Attempt] = {}
-        """Attempts that timed out and are still running. Their steps' retries wait for them."""
+        self._grace_ends_ms: int | None = None
         self._tick: Cancellable | None = None
 
     @cached_property
@@ -101,8 +101,7 @@ class Pool:
         self.unfinished.pop(step, None)
         self._queued.pop(step, None)
         self._paced.pop(step, None)
-        if step not in self._overrunning:
-            step.let_go()
+        step.let_go()
 
     def review_all(self) -> None:
         for step in list(self.unfinished):
@@ -124,7 +123,7 @@ class Pool:
             if self.under_way and (step.suspect or next(iter(self.under_way)).suspect):
                 return
             del self._queued[step]
-            if step in self._overrunning or not (self.accepts(step) and step.may_begin()):
+            if not (self.accepts(step) and step.may_begin()):
                 continue
             if attempt := step.prepare():
                 (self._run_inline if step.inline else self._run_on_thread)(step, attempt)
@@ -133,7 +132,10 @@ class Pool:
             self.review(step)
 
     def wait(self) -> bool:
-        """Begin what can begin, and deal with the next thing that happens. False if nothing is under way."""
+        """Begin what can begin, and deal with the next thing that happens.
+
+        False if nothing is under way, or only attempts that timed out and have had their grace.
+        """
         self.begin_queued()
         if not (self.under_way or self._paced):
             return False
@@ -144,6 +146,13 @@ class Pool:
             del self._paced[first]
             self.review(first)
             return True
+        if first or not all(each.overruns for each in self.under_way.values()):
+            self._grace_ends_ms = None
+        else:
+            grace_ms = min(_OVERRUN_GRACE_MS, rt.deadline.remaining_ms // 2)
+            self._grace_ends_ms = self._grace_ends_ms or rt.now() + grace_ms
+            if (delay_ms := self._grace_ends_ms - rt.now()) <= 0:
+                return False
         self._tick = self._tick or self._alarm(SLOW_MS, self._on_tick)
         alarm = delay_ms and self._alarm(delay_ms, lambda: None)
         happened = self._inbox.get()
@@ -153,11 +162,12 @@ class Pool:
         return True
 
     @property
-    def holds_a_retry(self) -> bool:
-        return any(step in self.unfinished and step.is_due() for step in self._overrunning)
+    def has_overrun(self) -> bool:
+        """Whether an attempt that timed out is still running."""
+        return any(each.overruns and not each.attempt.returned for each in self.under_way.values())
 
     def close(self) -> None:
-        """Stop the alarms. Attempts are still under way here only if the invocation was killed."""
+        """Stop the alarms. An attempt is still under way only if it overran, or the invocation was killed."""
         for under_way in self.under_way.values():
             under_way.attempt.abandon()
         for alarm in [self._tick, *(alarm for each in self.under_way.values() for alarm in each.alarms)]:
@@ -166,24 +176,8 @@ class Pool:
 
     def give_back_places(self) -> None:
         for step in list(self.unfinished):  # Giving a place back reviews the others, and may drop one.
-            if step not in self.under_way and step not in self._overrunning:
+            if step not in self.under_way or self.under_way[step].attempt.returned:
                 step.let_go()
-
-    def wait_for_overruns(self) -> bool:
-        """Give the attempts that timed out a little longer to return, and say whether they have."""
-        if not self._overrunning:
-            return True
-        rt, inbox = self._rt(), self._inbox
-        alarm = rt.threads.alarm(
-            min(_OVERRUN_GRACE_MS, rt.deadline.remaining_ms // 2), partial(inbox.put, None)
-        )
-        while not all(attempt.returned for attempt in self._overrunning.values()) and inbox.get():
-            pass
-        alarm.cancel()
-        for step, attempt in self._overrunning.items():
-            if attempt.returned:
-                step.let_go()
-        return all(attempt.returned for attempt in self._overrunning.values())
 
     def _run_inline(self, step: Step, attempt: Attempt) -> None:
         """The replay's thread is inside the step, so the alarm's thread may use the replay meanwhile."""
@@ -196,7 +190,6 @@ class Pool:
 
     def _run_on_thread(self, step: Step, attempt: Attempt) -> None:
         threads, inbox = self._rt().threads, self._inbox
-        self.used_threads = True
         self.under_way[step] = under_way = _UnderWay(attempt)
         step.branch.runner.steps_under_way += 1
 
@@ -214,14 +207,18 @@ class Pool:
 
     def _on_outcome(self, step: Step, attempt: Attempt) -> None:
         """Called when an attempt times out, and when it returns."""
-        if step in self.under_way and self.under_way[step].attempt is attempt:
-            for alarm in self.under_way.pop(step).alarms:
-                alarm.cancel()
+        under_way, returned = self.under_way.get(step), attempt.returned
+        if under_way is None or under_way.attempt is not attempt:
+            return
+        if returned:
+            del self.under_way[step]
             step.branch.runner.steps_under_way -= 1
-            self._overrunning[step] = attempt
+        if not under_way.overruns:
+            under_way.overruns = True
+            for alarm in under_way.alarms:
+                alarm.cancel()
             self._record(step, attempt)
-        if attempt.returned and self._overrunning.get(step) is attempt:
-            del self._overrunning[step]
+        if returned:
             step.let_go()
         self.review(step)
         waiting, self.after_next_outcome = self.after_next_outcome, {}

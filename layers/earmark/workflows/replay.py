@@ -102,6 +102,9 @@ class Replay:
         self.event_codecs: dict[str, Codec[Any]] = {}
         self.unread: dict[str, Callable[[], list[Operation]]] = {}
         """By identity, for each step or branch whose answer nobody has had: what a retry would redo of it."""
+        self.holds_around: dict[str, tuple[Operation, ...]] = {}
+        """By an operation's sort key, the holds that it began inside of. A retry of it takes them again."""
+        self.retry_plans = [root.retry_plan]
         self._rt = rt
         self._thread = threading.get_ident()
         self._began_as = (self.head.incarnation, self.head.retries)
@@ -132,13 +135,13 @@ class Replay:
     def operation(self) -> Iterator[None]:
         """Wraps each call from the workflow. A halt is final, so a `finally` block does nothing durable."""
         scheduler, branch = self.scheduler, self.branch
-        elsewhere = threading.get_ident() != self._thread and (self.pool.used_threads or scheduler.branches)
-        if scheduler.halt and not elsewhere:
+        self.check_thread()
+        if scheduler.halt:
             if isinstance(scheduler.halt.outcome, Restarted):
                 self._warn("A call of ctx after ctx.restart, as in a `finally` block, never runs.")
             raise scheduler.halt
-        if branch.busy or elsewhere:
-            raise ConfigurationError("ctx cannot be used inside a step, or from another thread.")
+        if branch.busy:
+            raise ConfigurationError("ctx cannot be used inside a step.")
         branch.busy = True
         try:
             yield
@@ -150,6 +153,14 @@ class Replay:
             raise scheduler.halt from None
         finally:
             branch.busy = False
+
+    def check_thread(self) -> None:
+        if threading.get_ident() != self._thread:
+            raise ConfigurationError(
+                "ctx cannot be used inside a step, or from another thread: threads take their turns in "
+                "another order on each replay. Use ctx.start, ctx.map or ctx.branch, or move the threads "
+                "into a step."
+            )
 
     def site(self, kind: type[Kind], name: str, *, distinct: object = None, counted: bool = True) -> Site:
         """Find an operation by branch, scope, kind, name and occurrence, never by its position alone."""
@@ -384,7 +395,7 @@ class Replay:
         may_help = self.pool.wait()
         if may_help and self.head.cancellation:  # A branch gets that once its own steps are recorded.
             self.scheduler.wake_all()
-        self.scheduler.out_of_time |= not may_help and self.pool.holds_a_retry
+        self.scheduler.out_of_time |= not may_help and bool(self.pool.under_way)
         return may_help
 
     def _look_for_news(self) -> None:

@@ -62,6 +62,11 @@ class RetryPlan:
         cause = replace(cause, compensating_since=cause.compensating_since | {path: since})
         self._raised[id(error)] = _Raised(error, cause, self._effects)
 
+    def compensated_rows(self) -> list[Operation]:
+        """The operations whose failure the branch has been told of, and has acted after."""
+        acted_on = (raised for raised in self._raised.values() if self._effects > raised.effects_before)
+        return [row for raised in acted_on for row in raised.cause.rows()]
+
     def leaving(self, error: BaseException, hold: Operation) -> None:
         """The error has left a hold's block. If it faults the run, a retry takes the place again."""
         self._left.setdefault(id(error), (error, []))[1].append(hold)

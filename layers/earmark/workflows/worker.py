@@ -67,12 +67,12 @@ def _resume(rt: Runtime, wake: Wake, record: batches.Record) -> None:
         with spans.of_invocation(rt, journal):
             _wake(rt, replay, wake, record)
     except Exception as error:
-        if not replay.pool.wait_for_overruns():
+        if replay.pool.has_overrun:
             telemetry.log_failure("message failed and will be redelivered", error)
             _end_process(rt, record, handled=False)
         raise
     backlogs.note_wake(rt)
-    if not replay.pool.wait_for_overruns():
+    if replay.pool.has_overrun:
         _end_process(rt, record, handled=True)
 
 

@@ -63,6 +63,7 @@ class BranchFuture(Future):
         if self._cancelled:
             stop(replay, branch.path)
         else:
+            replay.retry_plans.append(branch.retry_plan)
             replay.scheduler.fork(branch, body)
 
     def refuse(self, error: Exception) -> None:
@@ -191,6 +192,7 @@ def inside(replay: Replay, path: str, *scope: str, **fields: Any) -> Branch:
         "position": parent.position,
         "cancelled": parent.cancelled,
         "lenders": parent.lenders,
+        "holds": parent.holds,
         "reissued_at": parent.reissued_at,
     }
     scope = (*parent.scope, *scope)

@@ -8,7 +8,7 @@ from earmark.core.catalog import Catalog, WorkflowSpec
 from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import ChildFailed
 from earmark.outbox.commands import Cancel, Command, Resume, RunInstance, StartDefinition
-from earmark.runs import heads
+from earmark.runs import heads, transitions
 from earmark.runs.heads import RunState
 from earmark.runs.operations import BookmarkKind, Operation, State
 from earmark.workflows import bookmarking
@@ -63,6 +63,16 @@ def start(
         command = _start_command(replay, site, site.row, data, correlation_id)
         replay.child_starts.make(replay.rt, site.row, command)
     return Handle(replay, site.identity, site.row, workflow.output)
+
+
+def note_compensations(replay: Replay) -> None:
+    """Tell each child whose fault the workflow has acted on, so that it is not retried."""
+    for row in (row for plan in replay.retry_plans for row in plan.compensated_rows()):
+        if row.child_id and row.result_digest and not row.compensated:
+            child = heads.find(row.tenant, row.child_id)
+            if child and child.fault_mark == row.result_digest:
+                transitions.note_compensation(child)
+            row.amend([Operation.compensated.set(True)], Operation.state == State.FAILED)
 
 
 def _start_command(

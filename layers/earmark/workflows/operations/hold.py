@@ -3,6 +3,7 @@
 Its row is ready while it asks, open while it waits in line, running while it has the place, and then closed.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 from pynamodb.expressions.update import Action
@@ -10,11 +11,13 @@ from pynamodb.expressions.update import Action
 from earmark.core import bounds, limits
 from earmark.core.errors import Cancelled, ConfigurationError
 from earmark.core.limits import Limit, Target
+from earmark.runs import operations
 from earmark.runs.heads import claimant_of
 from earmark.runs.operations import NOT_CLOSED, Operation, State
 from earmark.workflows import ending
 from earmark.workflows.arguments import Arguments
 from earmark.workflows.kinds import Kind
+from earmark.workflows.operations.step import StepFuture
 from earmark.workflows.outcomes import Halt, Yielded
 from earmark.workflows.replay import Replay
 
@@ -28,8 +31,8 @@ class Hold(Kind):
         return f"a place of the {row.limit_label}"
 
 
-def enter(replay: Replay, limit: Limit, key: object) -> Operation:
-    """Return once the block may begin."""
+def enter(replay: Replay, limit: Limit, key: object) -> tuple[Operation, list[str]]:
+    """Return once the block may begin: its row, and the names by which borrowers know it."""
     replay.catalog.check_limit(limit)
     if limit.key:
         raise ConfigurationError(
@@ -48,13 +51,15 @@ def enter(replay: Replay, limit: Limit, key: object) -> Operation:
         )
         replay.commit(site, row)
     assert site.row
+    first = Operation(site.row.pk, operations.sort_key(site.row.incarnation, site.identity))
+    replaces = "" if site.key == site.identity else claimant_of(first)
     try:
-        _wait_for_place(replay, site.row, target, f"{site.identity}/place")
+        _wait_for_place(replay, site.row, target, f"{site.identity}/place", replaces)
     except Cancelled:
         if not site.row.closed:
             ending.cancel_bookmark(replay.rt, site.row)
         raise
-    return site.row
+    return site.row, [name for name in (replaces, claimant_of(site.row)) if name]
 
 
 def leave(replay: Replay, row: Operation, error: BaseException | None) -> None:
@@ -90,7 +95,17 @@ def drop_unreached(replay: Replay) -> None:
             row.remove(row.unchanged)
 
 
-def _wait_for_place(replay: Replay, row: Operation, target: Target, point: str) -> None:
+def give_up_for(replay: Replay, steps: Sequence[StepFuture]) -> None:
+    """The workflow has ended, and these steps wait. Give up its branches' holds that stand in their way."""
+    limits_waited_at = {step.row.waits_at for step in steps}
+    lenders = {lender for step in steps for lender in step.lenders}
+    for row in list(replay.journal.operations.values()):
+        in_the_way = row.waits_at in limits_waited_at and claimant_of(row) not in lenders
+        if row.kind == Hold.name and not row.closed and in_the_way:
+            ending.cancel_bookmark(replay.rt, row, stopped_by=ending.stop_mark(replay.head, ""))
+
+
+def _wait_for_place(replay: Replay, row: Operation, target: Target, point: str, replaces: str) -> None:
     from earmark.workflows import admission
 
     replay.raise_if_cancelled_at(point)
@@ -98,7 +113,7 @@ def _wait_for_place(replay: Replay, row: Operation, target: Target, point: str) 
     while row.state is not State.RUNNING and not row.closed:
         if row.state is State.READY or not row.registered:
             replay.frontier(point)
-            admission.take_for_hold(replay, row, target)
+            admission.take_for_hold(replay, row, target, replaces)
         else:
             replay.frontier(point, working=False)
             replay.news.listen(row, wake)

@@ -3,13 +3,15 @@
 import copy
 from collections.abc import Callable, Container
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, cast
 
 from earmark.core import failures, jsontext, telemetry
 from earmark.core.catalog import Catalog, StepSpec
 from earmark.core.clock import SECOND, milliseconds
-from earmark.core.errors import ConfigurationError, GateClosed, Invalid, Refusal, StepFailed
+from earmark.core.codec.encoded import Encoded
+from earmark.core.errors import GateClosed, Invalid, StepFailed
 from earmark.core.failures import Failure, failure
 from earmark.runs.heads import RunState
 from earmark.runs.operations import BookmarkKind, Operation, State
@@ -78,9 +80,12 @@ def start(replay: Replay, spec: StepSpec, given: signatures.Call, *, inline: boo
     return future
 
 
-def is_untried(step: pool.Step) -> bool:
+def is_owed_an_attempt(step: pool.Step) -> bool:
+    """It has had none that counts, and the workflow has not called it off."""
     future = cast(StepFuture, step)
-    return not future.stored and not future.stopping
+    row, called_off = future.row, future.replay.scheduler.root.cancelled and not future.wanted
+    ended = (row.attempts or 0) - (row.state is State.RUNNING)
+    return ended == 0 and not (future.stopping or called_off or row.closed)
 
 
 def stop_all(replay: Replay, is_stopped: Callable[[str], bool], mark: str) -> set[str]:
@@ -107,8 +112,10 @@ class StepFuture(RowFuture):
         self.suspect = not self.row.closed and (
             self.row.state is State.RUNNING or bool(self.row.suspect) or self.writer.last_crashed()
         )
-        self._wanted = site.branch.runner.cancelled
+        self.wanted = site.branch.runner.cancelled
         """It goes on after the run's cancellation, because a compensation began it or waits for it."""
+        self.lenders = site.branch.lenders
+        self._context = copy_context()
         self._tried = False
         self._call = call
         if call and not inline and not self.row.closed:
@@ -118,19 +125,24 @@ class StepFuture(RowFuture):
         if self._call and (spec.limits or self.row.waits_at) and not (self.row.closed or replay.dry):
             from earmark.workflows.admission import Admission
 
-            self._admission = Admission(replay, self, spec, self.writer, self._call)
+            self._admission = Admission(replay, self, spec, self.writer, self._call, self._context)
 
     @property
     def stored(self) -> bool:
         return self.site.row is not None
 
+    @property
+    def closed(self) -> bool:
+        """One that has timed out is recorded at once, and the workflow hears of it when it has returned."""
+        return super().closed and self not in self.replay.pool.under_way
+
     def refresh(self) -> None:
         """Whichever worker runs it records it, or adopts the row that it finds."""
-        self._wanted = True
+        self.wanted = True
         self.replay.pool.review(self)
 
     def on_awaited(self) -> None:
-        self._wanted |= self.replay.branch.cancelled
+        self.wanted |= self.replay.branch.cancelled
         self.replay.pool.review(self)
 
     def mark_read(self) -> None:
@@ -164,7 +176,7 @@ class StepFuture(RowFuture):
     def may_begin(self) -> bool:
         replay = self.replay
         replay.refresh_if_stale(working=True)
-        if replay.head.cancellation and not self._wanted:
+        if replay.head.cancellation and not self.wanted:
             return False
         timeout_ms = self.spec.timeout_ms
         if not replay.has_time(0 if timeout_ms is None else timeout_ms + _RECORDING_MS):
@@ -219,9 +231,8 @@ class StepFuture(RowFuture):
             report=replay.reporter.for_step(row.key) if replay.reporter else None,
         )
         assert self._call
-        return Attempt(
-            step, self._call, (replay.catalog.tracer.attempt, *replay.catalog.middleware), timeout_ms
-        )
+        middleware = replay.catalog.tracer.attempt, *replay.catalog.middleware
+        return Attempt(step, self._call, spec.output, self._context, middleware, timeout_ms)
 
     def show_running(self, attempt: Attempt) -> None:
         scheduler = self.replay.scheduler
@@ -240,6 +251,10 @@ class StepFuture(RowFuture):
             self._complete(number, outcome.value)
         elif self.row.closed or (self.row.attempts or 0) > number:
             pass  # A rival worker has got further with it.
+        elif outcome is attempt.refusal:
+            # Its side effects have happened, and another attempt would only repeat them.
+            refused = failure(type(outcome).__name__, current.redacted(attempt.step, str(outcome)))
+            self._fail(number, refused, final=True)
         elif attempt.timed_out and self.spec.at_most_once:
             self._fail(number, failure("OutcomeUnknown", f"{attempt.timeout_message} {_UNKNOWN}"), final=True)
         else:
@@ -280,13 +295,7 @@ class StepFuture(RowFuture):
         shared = not (self.inline or self.suspect)
         return self.writer.write(State.RUNNING, attempts=number, shared=shared or None)
 
-    def _complete(self, number: int, value: Any) -> None:
-        try:
-            data = self.spec.output.encode(value)
-        except (Refusal, ConfigurationError) as refusal:
-            # Its side effects have happened, and another attempt would only repeat them.
-            self._fail(number, failure(type(refusal).__name__, str(refusal)), final=True)
-            return
+    def _complete(self, number: int, data: Encoded) -> None:
         if self.writer.complete(number, data):
             telemetry.log_outcome(
                 "step completed", routine=number == 1, operation=self.spec.name, attempt=number
