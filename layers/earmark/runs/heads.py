@@ -16,6 +16,7 @@ HEAD = "head"
 NONCE_CHARACTERS = 12
 CHILD_SUFFIX = "~"
 """Ends a child's order in the list index, which projects nothing else that tells a child from a root."""
+ALL_LINKED = "0"
 
 
 class RunState(StrEnum):
@@ -82,6 +83,8 @@ class Head(Row, discriminator="head"):
     """This incarnation has been suspended or interrupted at least once."""
     started_children = optional(UnicodeAttribute(attr_name="kids"))
     """The epoch, and how many of its children were known to have started: see `workflows/child_starts.py`."""
+    linked_from = optional(UnicodeAttribute(attr_name="links"))
+    """From where in the order of runs its children keep links through a restart: see `children.py`."""
     replay_note = optional(UnicodeAttribute())
     """Left by a replay that follows a crash: see `workflows/kills.py`."""
     replay_kills = optional(IntegerAttribute())
@@ -101,6 +104,8 @@ class Head(Row, discriminator="head"):
     input_at = optional(IntegerAttribute())
     """When the start that gave a keyed run its input was accepted."""
     displaced_by = optional(UnicodeAttribute())
+    owed = payloads.attribute("owed")
+    """A start that gave way to this child: see `limits/owed_starts.py`."""
     alias_of = optional(UnicodeAttribute())
     """This row is no run. Its start was merged into that one, or `skipped` for it."""
     skipped = optional(BooleanAttribute())

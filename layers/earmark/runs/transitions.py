@@ -162,7 +162,13 @@ def merge(rt: Runtime, head: Head, request: Start, alias: Head | None) -> bool:
 def displace(rt: Runtime, head: Head, by: str, transaction: Transaction) -> None:
     """Cancel a run that has yet to begin, in the transaction that makes the run which takes its place."""
     cancelling = [Head.cancellation.set(Cancellation.FORCED), Head.displaced_by.set(by)]
-    transaction.change(head, cancelling + due.at(head, Lane.RESUME, rt.resend_at()), _yet_to_begin(head))
+    as_read = _yet_to_begin(head) & (Head.input == head.input) & _owes_the_same(head)
+    transaction.change(head, cancelling + due.at(head, Lane.RESUME, rt.resend_at()), as_read)
+
+
+def owe(head: Head, start: bytes, transaction: Transaction) -> None:
+    """Have a child that has yet to begin hold a start which gives way to it."""
+    transaction.amend(head, [Head.owed.set(start)], _yet_to_begin(head) & _owes_the_same(head))
 
 
 def await_turn(rt: Runtime, head: Head, as_read: Condition) -> bool:
@@ -220,6 +226,7 @@ def restart(rt: Runtime, head: Head, input: Encoded, busy_restarts: int) -> bool
         Head.input.set(payloads.store(head.pk, input, folder=heads.incarnation(head.nonce, epoch))),
         assign(Head.busy_restarts, busy_restarts or None),
         Head.has_waited.remove(),
+        Head.linked_from.set(Head.linked_from | (f"{rt.now() + 1:014d}" if head.epoch else heads.ALL_LINKED)),
         *_entering(RunState.PENDING, rt.now()),
     ]
     return _change_and_wake(rt, head, actions, head.still_current)
@@ -299,6 +306,11 @@ def note_trace(head: Head, trace: str, as_read: Condition) -> None:
     head.amend([Head.trace.set(trace)], as_read & Head.trace.does_not_exist())
 
 
+def note_linked(head: Head, order: str) -> bool:
+    shown = (Head.nonce == head.nonce) & Head.purged_at.does_not_exist()
+    return head.amend([Head.linked_from.set(order)], shown)
+
+
 def hide(rt: Runtime, head: Head, *, due_now: bool = False) -> bool:
     """Begin the purge of a run that has ended. From here on it is not shown, retried or replaced."""
     actions = [Head.purged_at.set(rt.now()), *listings.leave()]
@@ -325,6 +337,11 @@ def _yet_to_begin(head: Head) -> Condition:
     not_cancelled = Head.cancellation.does_not_exist()
     waiting: Condition = head.still_current & (Head.turn == Turn.FIRST) & not_cancelled
     return waiting
+
+
+def _owes_the_same(head: Head) -> Condition:
+    same: Condition = Head.owed == head.owed if head.owed else Head.owed.does_not_exist()
+    return same
 
 
 def _entering(state: RunState, now_ms: int) -> list[Action]:
