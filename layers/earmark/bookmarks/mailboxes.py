@@ -60,6 +60,8 @@ class QueuedEvent(Job, discriminator="event"):
     handed_out = optional(BooleanAttribute())
     """Every target has had it, or has a claim on it."""
     taken = optional(BooleanAttribute())
+    skipped = optional(BooleanAttribute())
+    """A workflow's `overlap` dropped it, as it was meant to, so its expiry makes no dead letter."""
     expires_at = optional(IntegerAttribute())
     reason = optional(UnicodeAttribute())
     detail = optional(UnicodeAttribute())

@@ -118,8 +118,9 @@ def _distribute(rt: Runtime, event: QueuedEvent) -> Outcome | None:
     unfinished = not event.handed_out or _is_late(rt, event)
     if unfinished and (outcome := _hand_out(rt, event)) is not Outcome.DELIVERED:
         return outcome
-    mismatches = _start_workflows(rt, event)
-    started = len(mismatches) < len(_workflows(rt, event))
+    outcomes, mismatches = _start_workflows(rt, event)
+    # The waits have had an event that is replayed for one workflow, so it is not kept for them again.
+    started = any(outcome != "skipped" or event.only_workflow for outcome in outcomes)
     if (event.place or not event.handed_out) and offers.has_claims(event):
         done: list[Action] = [QueuedEvent.handed_out.set(True), *jobs.forget_place()]
         if not event.change(done + ([QueuedEvent.taken.set(True)] if started else []), event.unchanged):
@@ -129,10 +130,13 @@ def _distribute(rt: Runtime, event: QueuedEvent) -> Outcome | None:
         return _await_verdicts(rt, event)
     if not event.reload() or event.stage is not Stage.ASSIGNED:
         return None
-    if started or event.taken:
+    if outcomes or event.taken:
         for mismatch in mismatches:
             queued_events.write_letter(rt, event, "Invalid", mismatch)
-        return _remove(rt, event, Outcome.DELIVERED, with_letters=True)
+        if started or event.taken or next(offers.misfits(event), None):
+            return _remove(rt, event, Outcome.DELIVERED, with_letters=True)
+        queued_events.keep(rt, event, skipped=True)
+        return None
     if first := next(offers.misfits(event), None) or next(iter(mismatches), None):
         queued_events.reject(rt, event, "Invalid", first.detail)
     else:
@@ -166,8 +170,9 @@ def _await_verdicts(rt: Runtime, event: QueuedEvent) -> Outcome:
     return Outcome.DEFERRED
 
 
-def _start_workflows(rt: Runtime, event: QueuedEvent) -> list[Mismatch]:
-    """Start the event's workflows, and return those that refuse it. A repeat starts nothing more."""
+def _start_workflows(rt: Runtime, event: QueuedEvent) -> tuple[list[str], list[Mismatch]]:
+    """Start the event's workflows. Returns the outcomes, and those that refuse it. It may be repeated."""
+    outcomes: list[str] = []
     mismatches = []
     for name in _workflows(rt, event):
         try:
@@ -182,10 +187,10 @@ def _start_workflows(rt: Runtime, event: QueuedEvent) -> list[Mismatch]:
                 sent_at=event.sent_at,
             )
             with rt.catalog.tracer.continuing(event.trace):
-                starts.start(rt, event.tenant, request)
+                outcomes.append(starts.start(rt, event.tenant, request).outcome)
         except Refusal as refusal:
             mismatches.append(Mismatch(refusal.detail, workflow=name))
-    return mismatches
+    return outcomes, mismatches
 
 
 def _keep(rt: Runtime, event: QueuedEvent) -> Outcome | None:
@@ -213,6 +218,8 @@ def _keep(rt: Runtime, event: QueuedEvent) -> Outcome | None:
         return None
     until = event.expires_at or 0
     if until <= rt.now():
+        if event.skipped:
+            return _remove(rt, event, Outcome.DELIVERED, with_letters=False)
         if not (head and head.running):
             queued_events.reject(rt, event, "Expired", "No run waited for the event in time.")
             return None

@@ -128,9 +128,10 @@ def removing(event: QueuedEvent, transaction: Transaction | None = None) -> Tran
     return transaction
 
 
-def keep(rt: Runtime, event: QueuedEvent) -> bool:
+def keep(rt: Runtime, event: QueuedEvent, *, skipped: bool = False) -> bool:
     """Keep an event that nobody took, for the next wait."""
-    return _move(rt, event, Stage.KEPT, QueuedEvent.expires_at.set(expiry(rt)))
+    noted = [QueuedEvent.skipped.set(True)] if skipped else []
+    return _move(rt, event, Stage.KEPT, QueuedEvent.expires_at.set(expiry(rt)), *noted)
 
 
 def reject(rt: Runtime, event: QueuedEvent, reason: str, detail: str) -> bool:
