@@ -1,6 +1,6 @@
 """Finding a tenant's runs, newest first.
 
-The candidates come from the narrowest source: a parent's journal, a tag's listing, or the listing of all
+The candidates come from the narrowest source: a parent's children, a tag's listing, or the listing of all
 runs. Listings lag, so each candidate's head is then read, and checked against the whole filter.
 """
 
@@ -12,9 +12,9 @@ from functools import reduce
 from pynamodb.expressions.condition import Condition
 
 from earmark.core.clock import Deadline
-from earmark.runs import heads, operations, tags
+from earmark.runs import children, heads, tags
+from earmark.runs.children import Candidate, Stretch
 from earmark.runs.heads import Head, RunState
-from earmark.runs.operations import BookmarkKind, Operation
 from earmark.storage import listings
 from earmark.storage.rows import Row
 
@@ -23,11 +23,6 @@ _BATCH = 100
 _GROWTH = 8
 _WIDEST_READ = 1000
 _MOST_MISSES = 2000
-
-_Candidate = tuple[str, str]
-"""A run's place in the order, and its partition key."""
-_Stretch = tuple[list[_Candidate], str | None]
-"""The candidates down to a place in the order, and that place. None if there are no more."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +85,7 @@ def page(
     return found, listings.write_cursor(position) if position else None
 
 
-def _with_heads(candidates: list[_Candidate], first: int) -> Iterator[tuple[str, Head | None]]:
+def _with_heads(candidates: list[Candidate], first: int) -> Iterator[tuple[str, Head | None]]:
     """Reads as many heads as would fill the page, and more only if it is asked for them."""
     start, end = 0, first
     while batch := candidates[start:end]:
@@ -99,14 +94,14 @@ def _with_heads(candidates: list[_Candidate], first: int) -> Iterator[tuple[str,
         start, end = end, end + _BATCH
 
 
-def _candidates(tenant: str, wanted: Filter, position: str | None, size: int) -> _Stretch:
+def _candidates(tenant: str, wanted: Filter, position: str | None, size: int) -> Stretch:
     """The next stretch of whichever source gets furthest. All listings share one order, so any will do."""
     if wanted.parent_id:
-        return _children(heads.partition_key(tenant, wanted.parent_id), position), None
+        return children.stretch(heads.partition_key(tenant, wanted.parent_id), position, size)
     sources: list[tuple[str, Condition | None]] = [(tags.listing(tenant, *tag), None) for tag in wanted.tags]
     if not sources or wanted.projected is not None:
         sources.append((heads.listing(tenant), wanted.projected))
-    stretches: list[_Stretch] = []
+    stretches: list[Stretch] = []
     for listing, where in sources:
         hits, reached = listings.merged_page(Row, listing, position, size, True, where)
         listed = [(hit["list_order"]["S"], hit["pk"]["S"]) for hit in hits]
@@ -115,27 +110,3 @@ def _candidates(tenant: str, wanted: Filter, position: str | None, size: int) ->
         if reached is None and len(kept) <= size:
             break
     return min(stretches, key=lambda stretch: (stretch[1] or "", len(stretch[0])))
-
-
-def _children(parent_pk: str, position: str | None) -> list[_Candidate]:
-    """A retried parent may have two rows for one child. The first gives its place."""
-    rows = Operation.items(
-        parent_pk,
-        range_key_condition=Row.sk.startswith(operations.PREFIX),
-        filter_condition=Operation.kind == BookmarkKind.CHILD,
-        attributes_to_get=[
-            Row.pk,
-            Row.sk,
-            Row.row_type,
-            Row.format,
-            Operation.child_id,
-            Operation.created_at,
-        ],
-        consistent_read=True,
-    )
-    orders: dict[str, str] = {}
-    for row in sorted(map(Operation.decode, rows), key=lambda row: row.created_at):
-        pk = heads.partition_key(row.tenant, row.child_id or "")
-        orders.setdefault(pk, listings.by_time(row, row.created_at))
-    later = [(order, pk) for pk, order in orders.items() if position is None or order < position]
-    return sorted(later, reverse=True)

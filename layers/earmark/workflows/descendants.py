@@ -1,9 +1,12 @@
 """Deleting a finished run together with its children, their children, and so on."""
 
+from itertools import islice
+
 from earmark.core.errors import Conflict, Unavailable
 from earmark.core.runtime import Runtime
-from earmark.runs import heads, operations, transitions
+from earmark.runs import children, heads, transitions
 from earmark.runs.heads import HEAD, Head
+from earmark.storage.rows import Row
 from earmark.workflows import purge
 
 _BATCH = 100
@@ -25,12 +28,30 @@ def _hide_below(rt: Runtime, parent: Head, *, threads: int) -> None:
     def hide(child: Head) -> None:
         _hide_below(rt, child, threads=1)
         while not (child.running or child.vanished or child.purged_at is not None):
-            if transitions.hide(rt, child, due_now=True) and rt.deadline.near:
-                raise Unavailable("Some of the descendants are deleted. Repeat the request for the rest.")
+            if transitions.hide(rt, child, due_now=True):
+                _stop_if_late(rt)
 
-    ids = sorted({row.child_id for row in operations.of_run(parent) if row.child_id})
-    for start in range(0, len(ids), _BATCH):
-        keys = [(heads.partition_key(parent.tenant, id), HEAD) for id in ids[start : start + _BATCH]]
-        shown = (child for child in Head.find_many(keys) if child.purged_at is None)
+    def hide_all(pks: list[str]) -> set[str]:
+        """Returns those that stay, as they are running."""
+        found = Head.find_many([(pk, HEAD) for pk in pks])
         # Once a child is purged, another run may have its id.
-        rt.concurrently(hide, [child for child in shown if child.parent_pk == parent.pk], threads)
+        shown = [child for child in found if child.purged_at is None and child.parent_pk == parent.pk]
+        rt.concurrently(hide, shown, threads)
+        return {child.pk for child in shown if child.running}
+
+    in_journal = sorted(children.in_journal(parent.pk))
+    for start in range(0, len(in_journal), _BATCH):
+        hide_all(in_journal[start : start + _BATCH])
+    children.link_the_rest(rt, parent)
+    links = children.links(parent)
+    while batch := list(islice(links, _BATCH)):
+        running = hide_all([link.child_pk for link in batch])
+        # There is no bound on links, so a repeat must not have to read these again.
+        if done := [(link.pk, link.sk) for link in batch if link.child_pk not in running]:
+            Row.remove_many(done)
+            _stop_if_late(rt)
+
+
+def _stop_if_late(rt: Runtime) -> None:
+    if rt.deadline.near:
+        raise Unavailable("Some of the descendants are deleted. Repeat the request for the rest.")

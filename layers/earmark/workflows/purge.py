@@ -17,7 +17,7 @@ from earmark.messaging.sweeps import Outcome, Sweep, Tick, is_late
 from earmark.outbox import delivery, items
 from earmark.outbox.execution import REDELIVERY_MS
 from earmark.outbox.items import CommitStatus, Item
-from earmark.runs import heads, operations, transitions
+from earmark.runs import children, heads, operations, transitions
 from earmark.runs.heads import Head
 from earmark.runs.operations import Operation
 from earmark.storage import due
@@ -127,7 +127,7 @@ def _purge_hidden(rt: Runtime, head: Head, pages: Iterator[list[_Stored]], began
     if began_at < outline.writers_dead_at(rt):
         due.postpone(head, outline.writers_dead_at(rt))
         return Outcome.DEFERRED
-    keys = chain(outline.waiters, _receipts(head), outline.keys, _later_keys(head, pages))
+    keys = chain(outline.waiters, _kept_through_restarts(head), outline.keys, _later_keys(head, pages))
     batch = list(islice(keys, _BATCH))
     while batch:
         Row.remove_many(batch)
@@ -139,6 +139,7 @@ def _purge_hidden(rt: Runtime, head: Head, pages: Iterator[list[_Stored]], began
 
 
 def _remove_head(rt: Runtime, head: Head) -> Outcome:
+    children.unlink(head)
     transitions.remove(rt, head, REDELIVERY_MS)
     telemetry.log.debug("run purged", instance_id=head.id)
     return Outcome.DELIVERED
@@ -178,9 +179,12 @@ def _later_keys(head: Head, pages: Iterator[list[_Stored]]) -> Iterator[Key]:
         yield from _keys(page)
 
 
-def _receipts(head: Head) -> Iterator[Key]:
-    for page in _pages(tasks.receipts_of(head.pk), operations.PREFIX + head.nonce) if head.epoch else ():
-        yield from _keys(page)
+def _kept_through_restarts(head: Head) -> Iterator[Key]:
+    """The receipts of its earlier tasks, and the links to its earlier children."""
+    if head.epoch:
+        receipts = _pages(tasks.receipts_of(head.pk), operations.PREFIX + head.nonce)
+        for page in chain(receipts, _pages(children.links_of(head.pk), head.nonce)):
+            yield from _keys(page)
 
 
 def _deliver(rt: Runtime, left: list[Item]) -> bool:

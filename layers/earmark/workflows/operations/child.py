@@ -7,8 +7,9 @@ from earmark.core import bounds
 from earmark.core.catalog import Catalog, WorkflowSpec
 from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import ChildFailed
+from earmark.core.runtime import Runtime
 from earmark.outbox.commands import Cancel, Command, Resume, RunInstance, StartDefinition
-from earmark.runs import heads, transitions
+from earmark.runs import children, heads, transitions
 from earmark.runs.heads import RunState
 from earmark.runs.operations import BookmarkKind, Operation, State
 from earmark.workflows import bookmarking
@@ -32,6 +33,9 @@ class Child(Kind):
         assert row.child_id
         cause = Cancel(workflow=row.name, parent=(row.pk, row.sk), forced=forced)
         return RunInstance(instance_id=row.child_id, cause=cause)
+
+    def before_delete(self, rt: Runtime, row: Operation) -> None:
+        children.link(row)
 
 
 def start(
