@@ -5,6 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from itertools import cycle
 
 import pytest
 from pydantic import BaseModel
@@ -54,12 +55,31 @@ def keyed(**options):
     def strict(ctx: Context, number: int) -> int:
         return ctx.child(sync, Change(number=number)).result()
 
+    @app.workflow
+    def fickle(ctx: Context, change: Change) -> None:
+        """Starts a child, and does not wait for it."""
+        if change.number:
+            child = ctx.child(sync, change, detached=change.padding == "detached")
+            match change.padding == "at once" or ctx.event("end").result():
+                case "raise":
+                    raise ValueError("It gives up.")
+                case "restart":
+                    ctx.restart(Change())
+                case "cancel":
+                    child.cancel()
+
     with System(app, now=datetime(2030, 1, 1, tzinfo=UTC)) as system:
         yield system
 
 
 def start(system, number, **options):
     return system.submit("sync", {"number": number}, **options)
+
+
+def fail_to_read_the_key(call, proceed):
+    if "acme/limit/" in str(call.params):
+        raise aws_error("InternalServerError")
+    return proceed()
 
 
 def asked(system):
@@ -320,11 +340,6 @@ def test_a_retried_parent_starts_a_skipped_child_anew():
 
 @pytest.mark.parametrize("options", [{"overlap": "replace"}, {"debounce": timedelta(minutes=1)}])
 def test_an_event_that_is_matched_late_does_not_take_the_place_of_a_newer_one(options):
-    def fail_to_read_the_key(call, proceed):
-        if "acme/limit/" in str(call.params):
-            raise aws_error("InternalServerError")
-        return proceed()
-
     with keyed(**options) as system:
         with system.intercepting(fail_to_read_the_key), system.dropping_messages():
             system.send_event("changed", {"number": 1})
@@ -334,3 +349,155 @@ def test_an_event_that_is_matched_late_does_not_take_the_place_of_a_newer_one(op
         idle(system, seconds=40)
         system.advance(minutes=2, ticks=False)
         assert (drain(system), system.dead_letters()) == ([2], [])
+
+
+def test_an_event_that_is_matched_late_does_not_run_after_a_newer_one_has_ended():
+    with keyed(overlap="latest") as system:
+        with system.intercepting(fail_to_read_the_key), system.dropping_messages():
+            system.send_event("changed", {"number": 1})
+        system.clock.skip(seconds=1)
+        system.send_event("changed", {"number": 2})
+        assert drain(system) == [2]
+        idle(system, seconds=40)
+        assert (drain(system), system.dead_letters()) == ([], [])
+
+
+MERGING = [
+    {"debounce": timedelta(seconds=30)},
+    {"debounce": timedelta(seconds=30), "overlap": "skip"},
+    {"overlap": "latest"},
+    {"overlap": "replace"},
+]
+
+
+def occupy(system, options):
+    """Have the next start wait: for a debounce it does anyway, and otherwise for this run."""
+    if "debounce" not in options:
+        start(system, 0)
+
+
+def began(system):
+    """The inputs that run from now on, but for that of `occupy`."""
+    numbers = drain(system)
+    system.advance(minutes=2, ticks=False)
+    numbers += drain(system)
+    assert (system.items("/workflow-instances", status="Running"), system.dead_letters()) == ([], [])
+    return [number for number in numbers if number]
+
+
+@pytest.mark.parametrize(
+    ("options", "ending"),
+    [
+        *((options, "return") for options in MERGING),
+        *zip(cycle(MERGING), ["raise", "restart", "cancel", "cancelled", "forced"]),
+    ],
+    ids=str,
+)
+def test_a_start_runs_if_the_child_that_displaced_it_never_begins(options, ending):
+    with keyed(**options) as system:
+        occupy(system, options)
+        start(system, 1, correlation_id="mine", tags={"from": "outside"})
+        parent = system.start("fickle", {"number": 2})
+        if ending in ("cancelled", "forced"):
+            system.cancel(parent, force=ending == "forced")
+        else:
+            system.send_event("end", ending)
+        assert began(system) == [1]
+        (run,) = (run for run in system.instances(tags={"from": "outside"}) if run.output)
+        assert run.json["correlationId"] == "mine"
+
+
+@pytest.mark.parametrize("options", MERGING, ids=str)
+def test_a_start_does_not_run_if_the_child_that_displaced_it_does(options):
+    with keyed(**options) as system:
+        occupy(system, options)
+        start(system, 1)
+        system.start("strict", 2)
+        assert began(system) == [2]
+
+
+@pytest.mark.parametrize("first", ["dispatch", "detached child", "late event"])
+def test_a_start_is_handed_from_child_to_child(first):
+    with keyed(debounce=timedelta(minutes=2)) as system:
+        if first == "dispatch":
+            system.start("sync", {"number": 1, "padding": random.Random(1).randbytes(9000).hex()})
+        elif first == "detached child":
+            system.start("fickle", {"number": 1, "padding": "detached"})
+        else:
+            with system.intercepting(fail_to_read_the_key), system.dropping_messages():
+                system.send_event("changed", {"number": 1})
+        system.clock.skip(seconds=1)
+        system.start("fickle", {"number": 2})
+        idle(system, seconds=40)
+        system.start("fickle", {"number": 3})
+        system.send_event("end", "return")
+        system.advance(minutes=1, ticks=False)
+        assert began(system) == [1]
+
+
+@pytest.mark.parametrize("settle", [True, False])
+def test_a_displaced_start_gives_way_to_a_newer_one(settle):
+    with keyed(debounce=timedelta(seconds=30)) as system:
+        start(system, 1)
+        system.start("fickle", {"number": 2})
+        (child,) = (run for run in system.instances("sync") if run.status == "Running")
+        system.request("POST", f"/cancel/workflow-instances/{child.id}").checked()
+        if settle:
+            system.settle()
+        start(system, 3)
+        system.send_event("end", "return")
+        assert began(system) == [3]
+
+
+def test_a_child_that_replaces_a_run_before_its_first_wake_does_not_lose_it():
+    with keyed(overlap="replace") as system:
+        with system.dropping_messages():
+            assert start(system, 1).outcome == "started"
+        system.start("fickle", {"number": 2, "padding": "at once"})
+        idle(system, seconds=40)
+        assert began(system) == [1]
+
+
+def test_children_that_never_begin_do_not_put_a_start_off_past_max_delay():
+    with keyed(debounce=timedelta(seconds=30), max_delay=timedelta(seconds=70)) as system:
+        start(system, 1)
+        for _ in range(4):
+            system.start("fickle", {"number": 2, "padding": "at once"})
+            system.advance(seconds=20, ticks=False)
+        assert asked(system) == [1]
+
+
+@contextmanager
+def session(**options):
+    """One run takes all of a customer's messages: the first as its input, and the rest by waiting."""
+    app = App(event_ttl=timedelta(minutes=5))
+    ask = app.task("ask")
+
+    @app.workflow(on_event="said", key=lambda text: "c1", overlap="skip")
+    def chat(ctx: Context, text: str) -> list[str]:
+        count = ctx.task(ask).result()
+        return [text, *(ctx.event("said", **options).result() for _ in range(count))]
+
+    with System(app) as system:
+        yield system
+
+
+@pytest.mark.parametrize("options", [{}, {"returns": str}])
+def test_a_skipped_event_is_kept_for_a_wait(options):
+    with session(**options) as system:
+        for text in "abc":
+            system.send_event("said", text)
+        system.complete(system.task(), 3)
+        system.send_event("said", "d")
+        system.advance(minutes=2)
+        assert [run.output for run in system.instances()] == [["a", "b", "c", "d"]]
+        assert (system.items("/events"), system.dead_letters()) == ([], [])
+
+
+def test_a_skipped_event_that_no_wait_takes_expires_without_a_dead_letter():
+    with session() as system:
+        system.send_event("said", "a"), system.send_event("said", "b")
+        system.complete(system.task(), 0)
+        assert len(system.items("/events")) == 1
+        idle(system, minutes=6)
+        assert (system.items("/events"), system.dead_letters(), len(system.instances())) == ([], [], 1)

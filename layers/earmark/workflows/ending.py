@@ -93,8 +93,10 @@ def cancel_open(
 def end(rt: Runtime, journal: Journal, outcome: Finished | Faulted | WasCancelled) -> None:
     if journal.head.turn is None:
         return _end(rt, journal, outcome)
-    from earmark.limits import turns
+    from earmark.limits import keyed_starts, turns
 
+    if isinstance(outcome, WasCancelled) and journal.head.epoch == 0 and not journal.operations:
+        keyed_starts.start_owed(rt, journal.head)
     with turns.ending(rt, journal.head):
         return _end(rt, journal, outcome)
 
