@@ -107,6 +107,20 @@ MUTATIONS = (
         {'    return Started("merged", alias) if merged else None': '    return Started("merged", alias)'},
     ),
     Mutation(
+        "G1a",
+        "A start is lost with the child that took its place",
+        "abandoning",
+        "limits/keyed_starts.py",
+        {"    head.owed = owed_starts.store(head, owed) if owed else None": "    head.owed = None"},
+    ),
+    Mutation(
+        "G11f",
+        "A restart keeps no link to a child",
+        "deleting_a_brood",
+        "workflows/operations/child.py",
+        {"children.link(row)": "pass"},
+    ),
+    Mutation(
         "G9a",
         "A value's marks are not stored",
         "carrying",

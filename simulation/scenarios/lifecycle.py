@@ -1,11 +1,14 @@
 """Children, cancellation, retries, reused ids, and steps that fail."""
 
+from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 
+from earmark import ChildFailed, Context
 from earmark.runs.heads import RunState
 from earmark.runs.operations import BookmarkKind, Operation, State
 from simulation import app
-from simulation.app import Current
+from simulation.app import Current, Job
 from simulation.clients import Client
 from simulation.ledger import Run
 from simulation.scenarios.tasks import wait_for_echo
@@ -130,6 +133,27 @@ def reusing_an_id(client: Client) -> None:
         client.call("DELETE", f"/workflow-instances/{run.head.id}")
         client.wait_until("the purge", partial(getattr, run, "purged"))
         earlier = task
+
+
+@app.app.workflow
+def brooding(ctx: Context, job: Job) -> None:
+    """Wait for one child, and restart, `count` times over."""
+    if job.count:
+        with suppress(ChildFailed):
+            ctx.child(brooding, job.part(job.count).model_copy(update={"count": 0})).result()
+        ctx.sleep(timedelta(seconds=job.seconds or 0))
+        ctx.restart(job.model_copy(update={"count": job.count - 1}))
+
+
+def deleting_a_brood(client: Client) -> None:
+    """A parent that has restarted is deleted with its children, whose bookmarks may be gone by then."""
+    job = client.job(count=client.chance.randint(1, 3), seconds=client.chance.choice((0, 400)))
+    run = client.start(brooding, job)
+    client.wait_for_end(run)
+    ended = [child for child in client.ledger.runs if child.head.parent_pk == run.head.pk and child.ended]
+    if client.call("DELETE", f"/workflow-instances/{run.head.id}?children=true").status == 200:
+        left = [child.head.id for child in ended if not (child.head.purged_at or child.purged)]
+        client.expect(not left, "G11", f"The children {left} outlived their parent's deletion.")
 
 
 def struggling(client: Client) -> None:

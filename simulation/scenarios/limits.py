@@ -93,6 +93,13 @@ _KEYED = [
 ]
 
 
+@app.workflow
+def fickle(ctx: Context, job: Job) -> None:
+    """Start a child of the keyed workflow `style`, and end without waiting for it."""
+    ctx.child(job.style, job.model_copy(update={"style": ""}))
+    ctx.sleep(timedelta(seconds=job.seconds or 0))
+
+
 def limiting(client: Client) -> None:
     """Several runs map steps that share limits, and that fail, are slow or are told to come back later."""
     chance, runs = client.chance, []
@@ -169,6 +176,33 @@ def keying(client: Client) -> None:
             "G1",
             f"One id got two runs: {answers}.",
         )
+
+
+def abandoning(client: Client) -> None:
+    """Children take the place of a start, and their parents end. Its input or a newer one still begins."""
+    workflow, count = client.chance.choice(_KEYED[2:]), client.chance.randint(1, 2)
+
+    def runs() -> list[Run]:
+        return [run for run in client.ledger.runs if run.head.turn_key == client.label]
+
+    for number in (0, 1):
+        job = client.job(f"/{number}", peer=client.label, count=number)
+        body = {"input": job.model_dump(), "instanceId": f"{client.name}-{number}"}
+        if client.call("POST", f"/workflow-definitions/{workflow}/dispatch", body).status != 200:
+            return
+    parents = []
+    for number in range(2, 2 + count):
+        seconds = client.chance.choice((0, 0, 3))
+        job = client.job(f"/{number}", peer=client.label, count=number, style=workflow, seconds=seconds)
+        parents.append(client.start(fickle, job, f"{client.name}-{number}"))
+    for parent in parents:
+        client.wait_for_end(parent)
+    client.wait_until("the end of the key's runs", lambda: all(run.ended for run in runs()))
+    began = sorted(label for label in client.ledger.executed if label.startswith(f"{client.label}/"))
+    newer = [label for label in began if not label.startswith(f"{client.label}/0/")]
+    # A run has also begun if it was replaced before its step's first attempt had got anywhere.
+    tried = [run for run in runs() if run.input["count"] and run.of_kind(BookmarkKind.STEP)]
+    client.expect(newer or tried, "G1", f"{workflow} began only {began}.")
 
 
 def _start_holding(client: Client, number: int, style: str) -> Run:
