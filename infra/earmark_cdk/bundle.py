@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from earmark.core.errors import ConfigurationError
-from earmark_cdk import packages, sources, trial_import
+from earmark_cdk import locks, packages, sources, trial_import
 from earmark_cdk.target import BuildError, Target
 
 MIB = 1024 * 1024
@@ -40,6 +40,11 @@ class Project:
         if isinstance(self.requirements, Path) and not self.requirements.is_file():
             raise ConfigurationError(
                 f"`requirements` must be a file or a list, and {self.requirements.absolute()} is no file."
+            )
+        if isinstance(self.requirements, Path) and self.requirements.name in locks.NAMES:
+            raise ConfigurationError(
+                f"`requirements` names the lock file {self.requirements}. Give the pyproject.toml that it "
+                "belongs to, and the lock is followed."
             )
         if isinstance(self.exclude, str):
             raise ConfigurationError(f"`exclude` must be a list of patterns, such as [{self.exclude!r}].")

@@ -43,6 +43,7 @@ class Earmark(Construct):
         app: the `earmark.App` to serve, as "module:attribute".
         code: the folder that holds that module. Hidden files and virtual environments are left out.
         requirements: what the code needs beside Earmark: a requirements or pyproject.toml file, or a list.
+            A pyproject.toml's lock file is followed.
         exclude: more patterns to leave out of `code`, matched against names and relative paths.
         check_import: whether to import the app at synth, with only the layer's packages.
         environment: variables for every function, Earmark's own EARMARK_* settings among them.

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -74,6 +75,11 @@ class Target:
         return Path(described.removeprefix(expected)) if described.startswith(expected) else None
 
 
-def uv(*arguments: str | Path, cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
+def uv(
+    *arguments: str | Path, cwd: Path | None = None, variables: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     command = [find_uv_bin(), "--no-python-downloads", "--color=never", *arguments]
-    return subprocess.run(command, cwd=cwd, capture_output=True, encoding="utf-8", errors="replace")
+    environment = {**os.environ, **(variables or {})}
+    return subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, encoding="utf-8", errors="replace"
+    )
