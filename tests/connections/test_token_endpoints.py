@@ -345,6 +345,57 @@ def test_revoking_a_token_that_the_provider_does_not_know_is_done(rig, server, a
     assert rig.show()["offboarding"]["revocation"] == "Revoked"
 
 
+@pytest.mark.parametrize(
+    "body",
+    ["OK", "Token revoked.", "null", {}, {"success": True, "errors": [], "error_code": 0, "status": 200}],
+)
+def test_a_revocation_is_confirmed_in_many_words(rig, server, body):
+    rig.connect()
+    rig.call("DELETE")
+    server.faults.append(Answer(200, body))
+    rig.reconcile()
+    assert rig.offboarding() == ("Completed", "Revoked")
+
+
+PAGE = "<!DOCTYPE html><html><title>Sign in</title></html>"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        PAGE,
+        "<?xml version='1.0'?><Error>Denied</Error>",
+        "Down for maintenance",
+        "false",
+        '[{"errorCode": "INVALID_SESSION_ID"}]',
+        {"success": False},
+        {"ok": True, "revoked": False},
+        {"errors": [{"message": "Try later"}]},
+        {"errorCode": "E0000011"},
+        {"status": "error"},
+        {"code": 503},
+        {"code": "invalid_client"},
+    ],
+    ids=str,
+)
+def test_a_200_that_confirms_no_revocation_is_tried_again(rig, server, body):
+    tokens = rig.connect()
+    rig.call("DELETE")
+    server.faults.append(Answer(200, body))
+    rig.reconcile()
+    assert rig.offboarding() == ("Revoking", "Pending")
+    rig.reconcile(minutes=1)
+    assert (server.revoked, rig.offboarding()) == ([tokens["refresh_token"]] * 2, ("Completed", "Revoked"))
+
+
+def test_a_page_leaves_a_revocation_that_must_not_be_repeated_unknown(rig, server):
+    rig.connect("once")
+    rig.call("DELETE")
+    server.faults.append(Answer(200, PAGE))
+    rig.reconcile()
+    assert (len(server.revoked), rig.offboarding()) == (1, ("Completed", "Unknown"))
+
+
 def test_a_revocation_is_repeated_until_it_is_confirmed(rig, server):
     tokens = rig.connect()
     rig.call("DELETE")

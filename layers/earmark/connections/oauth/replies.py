@@ -49,6 +49,13 @@ _ERRORS = {
 }
 # Where providers name an error. The standard has only the first.
 _ERROR_FIELDS = ("error", "status", "code", "error_code", "errorCode")
+# RFC 7009 gives a revocation no body. These are what servers send all the same, other than fields.
+_CONFIRMATION = re.compile(
+    r"|ok|true|null|\[\]|done|accepted|no content|success(ful)?"
+    r"|(the )?((access|refresh)[ _])?(token )?(is |was |has been )?(successfully )?revoked( successfully)?",
+    re.IGNORECASE,
+)
+_FAILED_STATUS = re.compile(r"error|fail(ed|ure)?|[45]\d\d", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -110,9 +117,10 @@ def of_revocation(reply: Reply, now_ms: int) -> Failure | None:
     """Return None if the token is now invalid, whether or not this call revoked it."""
     parsed = _fields(reply.body)
     fields = parsed or {}
-    if 200 <= reply.status < 300 and not _reports_error(fields):
-        truncated = parsed is None and _decode(reply.body).startswith("{")
-        return Failure(Code.PROVIDER_ERROR, unknown=True) if truncated else None
+    if 200 <= reply.status < 300 and not _denies_revocation(fields):
+        # Anything else, such as a page of HTML, may be a proxy's answer or a damaged one.
+        confirmed = parsed is not None or _CONFIRMATION.fullmatch(_decode(reply.body).strip('".!'))
+        return None if confirmed else Failure(Code.PROVIDER_ERROR, unknown=True)
     failure = _failure(reply, fields, now_ms)
     # Slack's `invalid_auth` proves nothing: it is also the answer to an address that is not allowed.
     unknown_token = reply.status < 500 and "invalid_token" in _error_names(fields)
@@ -170,6 +178,17 @@ def _fields(body: bytes) -> dict[str, Any] | None:
 
 def _reports_error(fields: dict[str, Any]) -> bool:
     return bool(fields.get("error")) or fields.get("ok") in (False, "false")
+
+
+def _denies_revocation(fields: dict[str, Any]) -> bool:
+    """Whether a 2xx says in its fields that it failed. Unlike a token's, it has nothing else to go by."""
+    statuses = [str(fields.get(name)).strip().lower() for name in ("status", "code", "statusCode", "result")]
+    return (
+        _reports_error(fields)
+        or any(fields.get(name) in (False, "false") for name in ("success", "revoked"))
+        or any(fields.get(name) and fields[name] != "0" for name in ("errors", "error_code", "errorCode"))
+        or any(status in _ERRORS or _FAILED_STATUS.fullmatch(status) for status in statuses)
+    )
 
 
 def _whole_number(digits: str) -> int | float:
