@@ -220,6 +220,7 @@ def _show(session: Session, connection: Connection) -> None:
             "Environment": connection.environment,
             "Provider": connection.provider,
             "Kind": connection.kind,
+            "Client": connection.client and f"the {connection.client}'s",
             "Status": output.state(connection.status),
             "Error": connection.error_code,
             "Token expires": output.moment(connection.expires_at),

@@ -36,7 +36,10 @@ class Connections:
         scopes: Sequence[str] | None = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> Connection:
-        """Store a provider's tokens or client credentials, or an API key. `expires_in` is in seconds."""
+        """Store a provider's tokens or client credentials, or an API key. `expires_in` is in seconds.
+
+        A reconnect keeps the client, the scopes, the metadata and a key's `provider`, where it gives none.
+        """
         body = {
             "provider": provider,
             "accessToken": access_token,

@@ -250,6 +250,11 @@ class ConnectionRow(VaultRow, discriminator="connection"):
     def from_code_flow(self) -> bool:
         return not self.is_api_key and self.import_digest is None and self.client is None
 
+    @property
+    def consent_id(self) -> str | None:
+        """Names its current consent. A refresh does not change it, nor importing the same tokens again."""
+        return None if self.grant is None else self.import_digest or str(self.grant)
+
     def refreshing(self, now_ms: int) -> bool:
         return self.phase is not None and self.lease_ends_at > now_ms
 
@@ -316,6 +321,7 @@ class Authorization(VaultRow, discriminator="authorization"):
     """A code flow, keyed by a hash of its state. The PKCE verifier is derived from the wrapped key."""
 
     CONNECTED = "connected"
+    NO_CONSENT = "none"
 
     provider = UnicodeAttribute()
     redirect_uri = UnicodeAttribute()
@@ -330,6 +336,13 @@ class Authorization(VaultRow, discriminator="authorization"):
     used = BooleanAttribute(default=False)
     outcome = optional(UnicodeAttribute())
     """How it ended, for a browser that loads the callback again."""
+    replaces = optional(UnicodeAttribute())
+    """The connection's `consent_id` when the flow began, or `NO_CONSENT`."""
+
+    def is_overtaken(self, row: ConnectionRow | None) -> bool:
+        """Whether the connection has been given another consent since the flow began."""
+        current = row.consent_id if row else None
+        return current is not None and self.replaces not in (None, current)
 
 
 class Pause(VaultRow, discriminator="pause"):

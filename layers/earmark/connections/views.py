@@ -48,6 +48,9 @@ class Connection(_View):
     metadata: dict[str, Any]
     scopes: list[str] = Field(default=[], description="Those granted, or else those asked for.")
     url_values: dict[str, str] = Field(default={}, description="What fills the provider's URLs.")
+    client: Literal["app", "tenant"] | None = Field(
+        default=None, description="With client credentials, whose client it uses."
+    )
     offboarding: Offboarding | None
     created_at: datetime
     updated_at: datetime
@@ -75,6 +78,7 @@ def view(row: ConnectionRow) -> Connection:
         metadata=json.loads(row.metadata),
         scopes=scopes.held(row),
         url_values=row.url_values or {},
+        client=row.client.value if row.client else None,
         offboarding=_offboarding(row),
         created_at=to_datetime(row.created_at),
         updated_at=to_datetime(row.updated_at),

@@ -1,5 +1,6 @@
 """A connection's whole life in the console."""
 
+import base64
 import re
 from urllib.parse import parse_qs, urlsplit
 
@@ -118,3 +119,22 @@ def test_connections_are_recovered_rekeyed_searched_and_offboarded(system, open_
     system.advance(minutes=5)
     poll(page)
     expect(row(page, "mail")).to_contain_text("Disconnected, not revoked")
+
+
+def test_a_reconnect_with_empty_boxes_keeps_the_client_and_a_colleagues_metadata(system, open_console):
+    own = {"provider": "erp", "clientId": "theirs", "clientSecret": "s"}
+    system.connect("books", metadata={"account": "oslo"}, **own)
+    system.receiver = lambda post: TOKENS
+    page = open_console("/connections")
+    press(page, "Reconnect")
+    dialog = page.get_by_role("dialog")
+    expect(dialog.get_by_label("account")).to_have_value("oslo")
+    hints = dialog.inner_text()
+    system.connect("books", metadata={"account": "oslo", "plan": "gold"}, **own)
+    press(page, "Continue")
+    expect(outcome(page)).to_contain_text("books")
+    books = "/environments/default/connections/books"
+    system.request("GET", f"{books}/token").checked()
+    assert system.webhooks[-1].headers["authorization"] == f"Basic {base64.b64encode(b'theirs:s').decode()}"
+    assert system.request("GET", books).json["metadata"] == {"account": "oslo", "plan": "gold"}
+    assert "Left empty, it keeps its own client." in hints

@@ -25,12 +25,14 @@ _READERS = (Permission.READ, Permission.CONNECTIONS)
 
 
 class ConnectionImport(wire.Envelope):
-    provider: str | None = Field(default=None, description="With `apiKey`, an optional label.")
+    provider: str | None = Field(default=None, description="With `apiKey`, a label. Kept if absent.")
     access_token: str | None = Field(default=None, repr=False)
     refresh_token: str | None = Field(default=None, repr=False)
     expires_in: float | None = Field(default=None, allow_inf_nan=False, description="In seconds from now.")
     api_key: str | None = Field(default=None, repr=False)
-    client_id: str | None = Field(default=None, description="The tenant's own, for client credentials.")
+    client_id: str | None = Field(
+        default=None, description="The tenant's own, for client credentials. Kept if absent."
+    )
     client_secret: str | None = Field(default=None, repr=False)
     scopes: list[str] | str | None = Field(default=None, description="The OAuth scopes that it has.")
     metadata: dict[str, Any] | None = Field(default=None, description="Not encrypted. Kept if absent.")

@@ -2,6 +2,7 @@
 
 A state identifies one stored authorization, which fixes the tenant, environment, connection, provider and
 URLs. A disconnect deletes that row, and connecting requires it, so a late callback cannot undo a disconnect.
+The row also names the consent that the flow is to replace, so an abandoned link cannot replace a newer one.
 """
 
 import hashlib
@@ -45,8 +46,9 @@ def begin(
     return_url = _checked_return_url(return_url) if return_url else None
     url_values = connecting.url_values(rt, address, provider, metadata)
     redirect_uri, asked = _redirect_uri(rt, provider), named_scopes
+    row = records.find(address, rt.now())
     if asked is None:
-        asked = scopes.to_ask_for(provider, records.find(address, rt.now()))
+        asked = scopes.to_ask_for(provider, row)
     state = f"{base64url.encode(str(address).encode())}.{base64url.encode(rt.random.randbytes(24))}"
     key, expires_at = encryption.new_key(rt, address, "refresh"), rt.now() + STATE_LIFETIME_MS
     Authorization(
@@ -61,6 +63,7 @@ def begin(
         scopes=" ".join(asked),
         scopes_named=named_scopes is not None,
         return_url=return_url,
+        replaces=(row.consent_id if row else None) or Authorization.NO_CONSENT,
         expires_at=expires_at,
         ttl=ttl_at(expires_at + rt.settings.writer_lifetime_ms),
     ).create()
@@ -85,6 +88,12 @@ def find(state: str) -> tuple[Address, Authorization] | None:
         return None
     flow = Authorization.find(*_key(address, state))
     return None if flow is None else (address, flow)
+
+
+def is_abandoned(rt: Runtime, address: Address, flow: Authorization) -> bool:
+    """Whether the link is unused, and the connection has been connected in another way since it was made."""
+    overtaken = not flow.used and flow.is_overtaken(records.find(address, rt.now()))
+    return overtaken and flow.reload() and not flow.used  # Or else its own callback has just connected it.
 
 
 def withdraw(tenant: str, environment: str, connection_id: str | None = None) -> int:

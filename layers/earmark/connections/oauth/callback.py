@@ -69,6 +69,8 @@ class Flow:
         rt, address, pending, code = self.rt, self.address, self.pending, self.redirect.code
         if pending.used or pending.expires_at <= rt.now():
             raise _bad_state()
+        if pending.is_overtaken(records.find(address, rt.now())):
+            raise connecting.overtaken_link()
         # Do all that can fail here first, before the state and the code are spent.
         provider = connecting.provider_named(rt, pending.provider)
         url_values = url_templates.values(url_templates.names(provider.issuer), pending.url_values or {})

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from earmark.connections import changes, lifetimes, records, scopes
 from earmark.connections.records import Address, Authorization, ClientOwner, Code, ConnectionRow, Status
 from earmark.connections.vault import encryption, replacing
 from earmark.core import jsontext, url_templates
-from earmark.core.errors import Conflict, Invalid, TooLarge
+from earmark.core.errors import Conflict, Invalid, Refusal, TooLarge
 from earmark.core.providers import OAuthProvider
 from earmark.core.runtime import Runtime
 from earmark.storage.rows import Contention, Row, Transaction
@@ -37,12 +37,18 @@ class Consent:
 
 
 def connect(
-    rt: Runtime, address: Address, consent: Consent, *, using: Authorization | None = None
+    rt: Runtime, address: Address, given: Consent, *, using: Authorization | None = None
 ) -> ConnectionRow | None:
     """Store the consent and close the authorization `using`. Return None if that was withdrawn or closed."""
     for _ in range(changes.TRIES):
         row, now = ConnectionRow.find(*address.key), rt.now()
         was = row.status if row else None
+        if using and using.is_overtaken(row):
+            # Its own write may have landed, and lost its reply.
+            if holder := find_holder(address, given.secrets):
+                return holder
+            raise overtaken_link()
+        consent = _completed(rt, row, given)
         if row and _repeats_import(rt, row, consent):
             if consent.metadata is None or json.loads(row.metadata) == consent.metadata:
                 return row
@@ -67,6 +73,15 @@ def connect(
         if using and (not using.reload() or using.outcome):
             return None
     raise Contention("A connection kept changing.")
+
+
+def overtaken_link() -> Refusal:
+    """Tokens that such a link brought are not revoked: at some providers that would end the newer ones."""
+    return Refusal(
+        "The connection was connected after this link was made, and stays as it is. To replace its account, "
+        "start the authorization again.",
+        code="invalid_state",
+    )
 
 
 def find_holder(address: Address, secrets: encryption.Secrets) -> ConnectionRow | None:
@@ -125,6 +140,31 @@ def check_metadata(metadata: dict[str, Any] | None) -> None:
     jsontext.check_payload("The metadata", metadata)
     if (size := len(jsontext.dump(metadata))) > METADATA_BYTES:
         raise TooLarge(f"The metadata is {size:,} bytes of JSON; the limit is 16 KiB ({METADATA_BYTES:,}).")
+
+
+def _completed(rt: Runtime, row: ConnectionRow | None, consent: Consent) -> Consent:
+    """The consent, with what the caller left out and the connection still has."""
+    if consent.is_api_key:
+        label = row.provider if row and row.is_api_key else None
+        return replace(consent, provider=consent.provider or label)
+    provider, secrets = rt.catalog.providers[consent.provider or ""], consent.secrets
+    if secrets.client and not secrets.client.id:
+        client = replacing.client_to_keep(rt, row, provider, secrets.url_values)
+        if client is None and not provider.client_id:
+            raise Invalid(
+                f"The provider {provider.name!r} declares no client. Give a clientId and clientSecret."
+            )
+        return replace(consent, secrets=replace(secrets, client=client or secrets.client))
+    if not (row and consent.import_digest and consent.import_digest == row.import_digest):
+        return consent
+    # The same tokens again, which is how the metadata is changed. What is known of them still holds.
+    if consent.expires_at is None:
+        consent = replace(consent, expires_at=row.expires_at)
+    if consent.metadata is not None:
+        stored = json.loads(row.metadata)
+        said = {name: stored[name] for name in ("instance_url", *provider.keep) if name in stored}
+        consent = replace(consent, metadata=said | consent.metadata)
+    return consent
 
 
 def _apply_consent(rt: Runtime, row: ConnectionRow, consent: Consent) -> None:

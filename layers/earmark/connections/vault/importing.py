@@ -65,12 +65,10 @@ def client_credentials(
     scopes: Sequence[str] | None,
     metadata: dict[str, Any] | None,
 ) -> ConnectionRow:
-    """Connect with the tenant's own client, or else the app's. The first refresh gets the first token."""
+    """Connect with the client given, or else the connection's own, or the app's. A refresh gets the token."""
     client = ClientCredentials(_secret("clientId", client_id), _secret("clientSecret", client_secret))
     if bool(client.id) != bool(client.secret):
         raise Invalid("Give clientId and clientSecret together, or neither.")
-    if not client.id and not provider.client_id:
-        raise Invalid(f"The provider {provider.name!r} declares no client. Give a clientId and clientSecret.")
     connecting.check_metadata(metadata)
     url_values = connecting.url_values(rt, address, provider, metadata)
     keys = encryption.new_key(rt, address, "access"), encryption.new_key(rt, address, "refresh")

@@ -4,8 +4,14 @@ Many providers make a grant for each consent, which lives on. Others share one, 
 at once could end the new. They are therefore kept, unused, until a disconnect revokes them all.
 """
 
-from earmark.connections.records import Code, ConnectionRow, ReplacedConsent, Status
+from collections.abc import Mapping
+
+from earmark.connections.records import ClientOwner, Code, ConnectionRow, ReplacedConsent, Status
+from earmark.connections.vault import encryption
+from earmark.core.errors import Invalid
+from earmark.core.providers import OAuthProvider
 from earmark.core.runtime import Runtime
+from earmark.storage.rows import Contention
 
 MOST_KEPT = 8
 
@@ -32,6 +38,23 @@ def keep_for_revocation(rt: Runtime, row: ConnectionRow, next_provider: str | No
         kept.remove(unmarked[0])
         unmarked[1].earlier_lost = True
     row.replaced = tuple(kept)
+
+
+def client_to_keep(
+    rt: Runtime, row: ConnectionRow | None, provider: OAuthProvider, url_values: Mapping[str, str]
+) -> encryption.ClientCredentials | None:
+    """The tenant's own client at this provider, for a reconnect that gives none. A disconnect ends it."""
+    if not row or row.provider != provider.name or row.client != ClientOwner.TENANT or row.generation is None:
+        return None
+    for name, before in (row.url_values or {}).items():
+        if url_values.get(name, before) != before:
+            raise Invalid(
+                f"The connection's own client is for the {name} {before!r}, and is not sent to "
+                f"{url_values[name]!r}. Give a clientId and clientSecret, or disconnect first."
+            )
+    if (generation := row.find_generation(row.generation)) is None:
+        raise Contention("A connection's client was erased while it was being read.")
+    return encryption.unseal(rt, row.address, generation).client
 
 
 def forget_expired(row: ConnectionRow, now_ms: int) -> None:

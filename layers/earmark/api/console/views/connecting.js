@@ -19,7 +19,8 @@ const NOT_CONNECTED = {
   tokens_not_stored: "The tokens could not be stored.",
   code_exchange_failed: "The provider did not confirm the consent.",
   no_refresh_token: "The provider granted no lasting access.",
-  expired: "The link expired, or was withdrawn by a disconnect.",
+  invalid_state: "It was connected in another way meanwhile, and stays so.",
+  expired: "The link expired, or was ended by a disconnect or by connecting in another way.",
 };
 
 const box = (attributes) => h("input", { autocomplete: "off", ...attributes });
@@ -115,6 +116,9 @@ function oauth(provider, known) {
     name,
     box({ required: true, value: known.urlValues?.[name] }),
   ]);
+  // Sent only if it has to be, since it replaces what may have changed while the dialog was open.
+  const urlValues = provider.name === known.provider ? known.urlValues : {};
+  const moved = () => values.some(([name, input]) => typed(input) !== urlValues?.[name]);
   const metadata = () => ({
     ...known.metadata,
     ...Object.fromEntries(values.map(([name, input]) => [name, typed(input)])),
@@ -133,9 +137,16 @@ function oauth(provider, known) {
     read: () => ({
       provider: provider.name,
       scopes: typed(scopes),
-      metadata: values.length ? metadata() : undefined,
+      metadata: moved() ? metadata() : undefined,
     }),
   };
+}
+
+function emptyClientHint(provider, known) {
+  if (known.client !== "tenant" || known.provider !== provider.name) return "Left empty, the app's client.";
+  return known.status === "Disconnected"
+    ? "The disconnect ended its own client, so give that again. Left empty, the app's client."
+    : "Left empty, it keeps its own client.";
 }
 
 // By a provider's `way`: the `fields` to show, and how to `send` them.
@@ -153,7 +164,7 @@ const WAYS = {
     const [id, secret] = [box(), box({ type: "password" })];
     return {
       fields: [
-        labelled("Client id", id, "Left empty, the app's own client."),
+        labelled("Client id", id, emptyClientHint(provider, known)),
         labelled("Client secret", secret),
         fields,
       ],
