@@ -122,6 +122,7 @@ def get_consent(request: Request, query: ConsentQuery) -> Consent:
     # A callback that came in time may still be exchanging its code.
     now = request.rt.now()
     over = flow.expired(now) if flow.used else flow.expires_at <= now
+    over = over or authorization.is_abandoned(request.rt, address, flow)
     return Consent(outcome=flow.outcome or ("expired" if over else None))
 
 
