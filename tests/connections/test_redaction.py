@@ -1,5 +1,9 @@
+import base64
 import json
+import re
 from urllib.parse import quote, urlencode
+
+import pytest
 
 from earmark import current_step
 from tests.connections.token_server import PLANTED
@@ -28,3 +32,16 @@ def test_whitespace_around_an_imported_secret_is_dropped(rig):
         rig.call("PUT", json=body).checked()
         assert rig.token() == PLANTED
     assert "needs an accessToken" in rig.call("PUT", json={"provider": "strict", "refreshToken": " "}).text
+
+
+@pytest.mark.parametrize("before", ["", "u:", "api:"])
+def test_a_secret_in_a_basic_header_is_redacted(rig, before):
+    def careless(reject_first):
+        key = current_step().access_token("crm")
+        raise ValueError(f"Basic {base64.b64encode(f'{before}{key}:'.encode()).decode()}")
+
+    rig.call("PUT", json={"apiKey": f"{PLANTED}-0123456789"}).checked()
+    rig.system.replace_step("use_token", careless)
+    run = rig.system.start("needs_token", False)
+    rig.system.advance(minutes=1)
+    assert re.search(r"Basic .{0,6}\[redacted\].{0,5}$", rig.system.instance(run).error["message"])

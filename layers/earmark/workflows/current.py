@@ -1,5 +1,6 @@
 """What a step can ask about itself while it runs."""
 
+import base64
 import json
 import logging
 import re
@@ -112,11 +113,22 @@ def running(step: CurrentStep) -> Iterator[None]:
 def redacted(step: CurrentStep, text: str) -> str:
     """The text without the step's access tokens, which HTTP libraries quote in their errors."""
     forms = {form for token in step._tokens for form in (token, token.strip())}  # noqa: SLF001
+    forms |= {encoded for form in forms for encoded in _in_base64(form)}
     for _ in range(2):  # An encoded URL may be quoted in JSON, or be a parameter of another URL.
         forms |= {spelling for form in forms for spelling in _spellings(form)}
     for form in sorted(filter(None, forms), key=len, reverse=True):
         text = text.replace(form, "[redacted]")
     return text
+
+
+def _in_base64(secret: str) -> Iterator[str]:
+    """The characters that the secret alone decides, wherever it begins in the text that was encoded."""
+    for before in range(3):
+        padded = bytes(before) + secret.encode()
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            own = encode(padded)[(before * 8 + 5) // 6 : len(padded) * 8 // 6].decode()
+            if len(own) >= 8:  # Fewer would be found in any text by chance.
+                yield own
 
 
 def _spellings(secret: str) -> Iterator[str]:
