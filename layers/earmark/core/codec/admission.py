@@ -41,12 +41,12 @@ def prepared(data: Any, shape: Shape) -> Any:
 
 
 def masked(data: Any, shape: Shape, value: Any = None) -> Any:
-    """The JSON with a mask wherever the type has a secret. It need not be valid.
+    """The JSON with a mask wherever the type has a secret or an excluded field. It need not be valid.
 
     A validator may take a secret from anywhere in the JSON. Given the `value` that it made, each
     secret that the type does not lead to is looked for by its text.
     """
-    if "json-or-python" not in shape.node_types:
+    if not shape.node_types & {"json-or-python", "excluded"}:
         return data
     shown = _rewritten(data, shape, _mask)
     untraced = set(_secrets(value)) - set(_hidden(data, shown)) - {""}
@@ -112,6 +112,8 @@ def _with_readable_keys(data: dict[str, Any], shape: Shape) -> dict[str, Any]:
 
 
 def _mask(data: Any, shape: Shape) -> Any:
+    if isinstance(data, dict) and (excluded := shape.excluded_keys & data.keys()):
+        data = data | {key: MASK for key in excluded if data[key] is not None}
     for node in shape.layers if data is not None else ():
         if node["type"] == "json-or-python" and "serialization" in node:
             choices = node["python_schema"].get("choices", ())

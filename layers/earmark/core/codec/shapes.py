@@ -161,6 +161,17 @@ class Shape:
             schemas += declared or self._extras(member)
         return self._shape(schemas)
 
+    @cached_property
+    def excluded_keys(self) -> set[str | int]:
+        """The keys of a JSON object that may hold a field which its record excludes."""
+        return {
+            path[0]
+            for member in self.members
+            for name, node in self._field_nodes(member)
+            if node.get("serialization_exclude")
+            for path in self.fields(member)[name].found_at
+        }
+
     def only(self, member: Schema) -> "Shape":
         return self._shape([member])
 
@@ -298,6 +309,8 @@ def _nodes(tree: Any) -> Iterator[Schema]:
 
 
 def _tags(node: Schema) -> Iterator[str]:
+    if node.get("serialization_exclude") is True:
+        yield "excluded"
     if isinstance(node.get("type"), str):
         yield node["type"]
     if "validation_alias" in node or "serialization_alias" in node:
