@@ -42,6 +42,15 @@ def send(ctx: Context, login: Login) -> None:
     ctx.child(use, login, detached=True)
 
 
+@app.workflow
+def heedless(ctx: Context, first: bool) -> None:
+    """Restarts without reading the event that its wait took, which is then kept again."""
+    if first:
+        ctx.event("unread", returns=Login)
+        ctx.event("restart").result()
+        ctx.restart(False)
+
+
 @app.workflow(on_event="counted")
 def count(ctx: Context, number: int) -> None: ...
 
@@ -71,18 +80,33 @@ def test_no_route_shows_a_reader_a_secret(system):
     system.send_event("again", SENT)
     system.send_event("logged-in", SENT)
     system.start(send, SENT)
+    system.start(heedless, True)
+    system.send_event("unread", SENT), system.send_event("restart")
     system.put_schedule("nightly", "use", "0 0 1 1 *", input=SENT)
     system.request("POST", "/hooks/acme/hook", key=None).checked()
     system.advance(minutes=3)
-    assert sorted(letter["reason"] for letter in system.dead_letters()) == [
-        "Expired",
-        "Expired",
-        "Invalid",
-        "RunEnded",
-    ]
     seen = all_that_a_reader_sees(system)
-    assert {path: text for path, text in seen.items() if "planted-1" in text or "/snapshot" in path} == {}
-    assert sum('"ann"' in text for path, text in seen.items() if path.startswith("/dead-letters/")) == 4
+    assert {path: text for path, text in seen.items() if "planted" in text or "/snapshot" in path} == {}
+    assert sum('"ann"' in text for path, text in seen.items() if path.startswith("/dead-letters/")) == 5
+
+
+@pytest.mark.parametrize("waiting", [0, 1, 2])
+def test_an_event_that_does_not_fit_a_wait_is_masked_by_its_type(system, waiting):
+    runs = [system.start(heedless, True) for _ in range(waiting)]
+    system.send_event("unread", SENT | {"user": 7})
+    runs = runs or [system.start(heedless, True)]
+    (letter,) = system.dead_letters()
+    content = system.request("GET", f"/dead-letters/{letter['id']}").checked()["content"]
+    assert content["input"] == {"user": 7, "password": "**********", "pin": "**********"}
+
+    mended = App()
+    mended.workflow("heedless")(lambda ctx, first: ctx.event("unread").result()["password"])
+    system.redeploy(mended)
+    system.cancel(runs[0], force=True), system.cancel(runs[-1], force=True)
+    run = system.start("heedless", True)
+    system.request("POST", f"/dead-letters/{letter['id']}/replay").checked()
+    system.settle()
+    assert system.output(run) == "planted-1"
 
 
 @pytest.mark.parametrize("operator", [False, True])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from earmark.bookmarks import closing, mailboxes, offers
+from earmark.bookmarks import closing, mailboxes, offers, queued_events
 from earmark.bookmarks.mailboxes import QueuedEvent, Stage, is_open
 from earmark.core.codec import Codec
 from earmark.core.codec.encoded import Encoded
@@ -170,6 +170,7 @@ class Inbox:
         try:
             return payload.only_to_show() if codec.annotation is Any else codec.admit(payload)
         except Refusal as refusal:
+            queued_events.mask(event, payload, codec.masked)
             if event.stage is Stage.KEPT:
                 self._drop(event)
                 offers.refuse(rt, event, wait.pk, refusal.detail)

@@ -44,6 +44,8 @@ class QueuedEvent(Job, discriminator="event"):
     correlation_id = optional(UnicodeAttribute(attr_name="corr"))
     instance_id = optional(UnicodeAttribute())
     payload = payloads.attribute("in")
+    masks = payloads.attribute("masks")
+    """The payload's `shown` mark, by the types of the waits that have refused it."""
     starts = BooleanAttribute()
     only_workflow = optional(UnicodeAttribute())
     """Set on a replay for one `on_event` workflow, when all others have had the event."""

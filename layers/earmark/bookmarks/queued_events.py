@@ -1,5 +1,6 @@
 """An event's row: making it, moving it between stages, removing it, and its dead letters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -139,9 +140,18 @@ def reject(rt: Runtime, event: QueuedEvent, reason: str, detail: str) -> bool:
     return _move(rt, event, Stage.REJECTED, QueuedEvent.reason.set(reason), QueuedEvent.detail.set(detail))
 
 
+def mask(event: QueuedEvent, payload: Encoded, masked: Callable[[Any], Any]) -> None:
+    """Note the secrets that a wait's type finds in it. The API cannot know that type."""
+    shown = _with_masks(event, payload).shown
+    if (hidden := masked(shown)) != shown:
+        event.masks = payloads.inline(Encoded(payload.json).showing(hidden).marks["shown"])
+        # On a blank copy, as an update would bring `event` up to date behind its caller's back.
+        QueuedEvent(event.pk, event.sk).amend([QueuedEvent.masks.set(event.masks)], QueuedEvent.pk.exists())
+
+
 def write_letter(rt: Runtime, event: QueuedEvent, reason: str, mismatch: Mismatch) -> None:
     """Write a dead letter. One for a single run or workflow names it, so that a replay reaches no other."""
-    payload = payloads.load_encoded(event.pk, event.payload)
+    payload = _with_masks(event, payloads.load_encoded(event.pk, event.payload))
     content = {
         "name": event.name,
         "input": payload.json,
@@ -163,6 +173,11 @@ def write_letter(rt: Runtime, event: QueuedEvent, reason: str, mismatch: Mismatc
         instance_id=mismatch.instance_id,
         correlation_id=event.correlation_id,
     )
+
+
+def _with_masks(event: QueuedEvent, payload: Encoded) -> Encoded:
+    masks = {"shown": payloads.load(event.pk, event.masks)} if event.masks else {}
+    return Encoded(payload.json, payload.marks | masks)
 
 
 def _move(rt: Runtime, event: QueuedEvent, stage: Stage, *actions: Action) -> bool:
