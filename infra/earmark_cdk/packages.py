@@ -51,7 +51,7 @@ def resolve(requirements: Path | Sequence[str], target: Target, scratch: Path) -
     done = uv(*command, "--output-file", pinned, cwd=base)
     if done.returncode:
         followed = "".join(
-            f"\nThe versions in {file} are followed. Update or delete it." for file in lock_files
+            f"\nThe versions in {file} are followed: lock ones that fit, or delete it." for file in lock_files
         )
         raise BuildError(
             f"The requirements cannot be resolved together with Earmark's, for {target}.\n"
