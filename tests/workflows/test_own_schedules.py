@@ -1,7 +1,7 @@
 """A tenant's own schedules, through the API."""
 
 import random
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pytest
@@ -38,6 +38,11 @@ def waits(ctx: Context, anything: Any) -> None:
 @app.workflow(key=lambda wanted: wanted["account"])
 def in_turn(ctx: Context, wanted: dict[str, Any]) -> None:
     pass
+
+
+@app.workflow(debounce=timedelta(minutes=5))
+def settles(ctx: Context, anything: Any) -> None:
+    ctx.task(hold).result()
 
 
 def fired(system, tenant=None):
@@ -168,6 +173,50 @@ def test_slots_wait_for_a_triggered_run_as_for_any_other(system, overlap, waitin
     system.trigger_schedule("s")
     system.advance(hours=2)
     assert len(system.tasks()) == waiting
+
+
+def test_slots_wait_for_a_triggered_run_that_outlasts_the_one_before(system):
+    system.put_schedule("s", waits, "@hourly")
+    system.advance(hours=1)
+    first, triggered = system.task(), system.trigger_schedule("s")
+    system.complete(first)
+    system.advance(hours=1)
+    assert [task.instance_id for task in system.tasks()] == [triggered]
+
+
+def test_a_schedule_that_is_edited_to_skip_waits_for_all_of_its_runs(system):
+    system.put_schedule("s", waits, "@hourly", overlap="allow")
+    system.advance(hours=2)
+    system.put_schedule("s", waits, "*/30 * * * *")
+    first, second = system.tasks()
+    system.complete(second)
+    system.advance(hours=1)
+    assert [task.id for task in system.tasks()] == [first.id]
+
+
+def test_a_slot_is_skipped_while_the_run_that_the_last_was_merged_into_is_going(system):
+    system.put_schedule("s", settles, "@hourly")
+    system.advance(minutes=28)
+    run = system.start(settles)
+    system.advance(hours=2)
+    assert [instance.id for instance in system.instances()] == [run]
+
+
+@pytest.mark.parametrize(
+    ("crons", "expected"),
+    [
+        (["*/30 * * * *"], ["09:00", "12:00"]),
+        (["*/30 * * * *", "*/20 * * * *"], ["09:00", "12:00"]),
+        (["*/30 * * * *", "30 * * * *"], []),
+    ],
+)
+def test_an_edit_in_an_outage_keeps_the_slot_that_waits_and_adds_none(system, crons, expected):
+    system.put_schedule("s", stamp, "0 9 * * *", overlap="allow")
+    system.clock.skip(hours=3, minutes=15)
+    for cron in crons:
+        system.put_schedule("s", stamp, cron, overlap="allow")
+    system.advance(minutes=20)
+    assert fired(system) == [f"05 {time}" for time in expected]
 
 
 def test_a_schedule_whose_workflow_was_removed_leaves_a_run_to_retry(system):

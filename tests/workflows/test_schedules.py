@@ -1,22 +1,24 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from earmark import App, Context, Scheduled
+from earmark import App, Context, Scheduled, bootstrap
+from earmark.core import jsontext
 from earmark.testing import Killed, System, aws_error
 
 
-def scheduled(cron, *, waits=False, **options):
+def scheduled(*crons, waits=False, debounce=None, **options):
     app = App()
     hold = app.task("hold")
 
-    @app.workflow
+    @app.workflow(debounce=debounce)
     def job(ctx: Context, slot: Scheduled) -> str:
         if waits:
             ctx.task(hold).result()
         return slot.scheduled_at.strftime("%d %H:%M")
 
-    app.schedule(job, cron, **{"tenants": ["acme"]} | options)
+    for cron in crons:
+        app.schedule(job, cron, **{"tenants": ["acme"]} | options)
     return app
 
 
@@ -155,15 +157,96 @@ def test_a_tenant_that_can_never_start_holds_up_no_other_and_no_later_slot(monke
         ]
 
 
-def test_a_removed_schedule_leaves_the_index_and_goes_on_when_it_is_declared_again():
-    app = scheduled("@daily")
-    with System(app, now=at(1, 5, 8)) as system:
-        system.redeploy(App())
-        system.advance(days=2)
-        assert [row for row in system.rows("state") if "due_at" in row] == []
+@pytest.mark.parametrize("overlap", ["skip", "allow"])
+def test_a_removed_schedule_leaves_the_index_and_counts_its_slots_from_its_return(overlap):
+    app = scheduled("@daily", overlap=overlap)
+    with System(app, now=at(1, 5, 0, 0, 30)) as system:
+        system.redeploy(scheduled())
+        system.advance(days=10)
+        assert [row for row in system.rows("state") if row["pk"].startswith("#") and "due_at" in row] == []
         system.redeploy(app)
         system.advance(days=1)
-        assert slots(system) == ["07 00:00", "08 00:00"]
+        assert slots(system) == ["05 00:00", "16 00:00"]
+
+
+@pytest.mark.parametrize("minutes", [32, 200], ids=["just after a slot", "hours later"])
+def test_an_edit_that_is_rolled_back_makes_up_for_no_slot(minutes):
+    app = scheduled("0 * * * *", overlap="allow")
+    with System(app, now=at(1, 5, 8, 30)) as system:
+        system.redeploy(scheduled("45 8 * * *", overlap="allow"))
+        system.advance(minutes=minutes)
+        system.redeploy(app)
+        system.advance(hours=1)
+        assert slots(system) == ["05 08:45", "05 10:00" if minutes == 32 else "05 12:00"]
+
+
+@pytest.mark.parametrize("ticked", [True, False])
+@pytest.mark.parametrize("overlap", ["skip", "allow"])
+@pytest.mark.parametrize("cron", ["0 9,18 * * *", "0 8,9 * * *"], ids=["edited", "rolled back"])
+def test_a_deploy_just_after_a_slot_neither_doubles_nor_loses_it(cron, overlap, ticked):
+    with System(scheduled("0 8,9 * * *", overlap=overlap), now=at(1, 5, 7, 30)) as system:
+        system.redeploy(scheduled("0 9 * * *", overlap=overlap))
+        system.advance(minutes=89)
+        system.advance(seconds=80, ticks=ticked)
+        system.redeploy(scheduled(cron, overlap=overlap))
+        system.advance(minutes=10)
+        assert slots(system) == ["05 09:00"]
+
+
+def test_older_code_that_meets_a_new_schedule_during_a_deploy_costs_it_no_slot():
+    with System(scheduled(), now=at(1, 5, 8, 58)) as system:
+        older = system.runtime
+        system.redeploy(scheduled("0 9 * * *"))
+        newer, system.runtime = system.runtime, older
+        bootstrap.install(older)
+        system.advance(minutes=4)
+        system.runtime = newer
+        bootstrap.install(newer)
+        system.advance(minutes=10)
+        assert slots(system) == ["05 09:00"]
+
+
+@pytest.mark.parametrize(
+    "deploys",
+    [
+        [{"cron": "0 9 * * *"}, {"cron": "*/20 * * * *"}],
+        [{"cron": "0 9 * * *"}, {"cron": "0 8 1 1 *"}, {"cron": "@hourly"}],
+        [{"cron": "@hourly"}, {"cron": "@hourly", "timezone": "Asia/Kolkata"}],
+        [{"cron": "@hourly", "overlap": "allow"}, {"cron": "@hourly"}],
+        [{"cron": "0 11-23 * * *"}, {"cron": "45 9 * * *"}, {"cron": "0 11-23 * * *"}],
+    ],
+    ids=["its cron", "twice", "its zone", "its overlap", "rolled back"],
+)
+def test_an_edited_schedule_waits_for_the_run_that_it_had_started(deploys):
+    with System(App(), now=at(1, 5, 8, 30)) as system:
+        for options in deploys:
+            others = {name: value for name, value in options.items() if name != "cron"}
+            system.redeploy(scheduled(options["cron"], waits=True, **others))
+            system.advance(minutes=55)
+        system.advance(hours=1)
+        (task,) = system.tasks()
+        system.complete(task)
+        system.advance(hours=1)
+        assert len(system.tasks()) == 1
+
+
+def test_two_schedules_of_a_workflow_do_not_wait_for_each_other_even_when_one_is_removed():
+    with System(scheduled("0 9 * * *", "0 10 * * *", waits=True), now=at(1, 5, 8, 30)) as system:
+        system.advance(hours=2)
+        _, second = system.tasks()
+        system.complete(second)
+        system.redeploy(scheduled("0 10 * * *", waits=True))
+        system.advance(days=1)
+        assert len(system.tasks()) == 2
+
+
+@pytest.mark.parametrize(("cron", "hours"), [("0 * * * *", 2), ("0 9 5 1,3 *", 60 * 24)])
+def test_a_slot_is_skipped_while_the_run_that_the_last_was_merged_into_is_going(cron, hours):
+    app = scheduled(cron, waits=True, debounce=timedelta(minutes=5))
+    with System(app, now=at(1, 5, 8, 58)) as system:
+        run = system.start("job", {"scheduled_at": at(1, 1), "tenant_id": "acme"})
+        system.advance(hours=hours)
+        assert [instance.id for instance in system.instances()] == [run]
 
 
 def test_schedules_that_differ_only_in_their_tenants_each_fire():
@@ -210,4 +293,27 @@ def test_a_slot_that_the_release_left_midway_goes_on_under_the_ids_that_the_rele
         system.redeploy(app)
         system.advance(hours=1)
         assert [run.id for run in system.instances(tenant="scheduled")] == ["b84ae7cfe72341a6c0030bd5"]
+        assert started(system) == ["scheduled"]
+
+
+def test_a_run_that_an_earlier_release_started_is_waited_for():
+    """Its decision's key is that of the run's series in fixtures/0.1.0.jsonl."""
+    app = App()
+    app.workflow("nightly")(lambda ctx, slot: ctx.event("never").result())
+    app.schedule("nightly", "0 3 * * *", tenants=["scheduled"])
+    series = jsontext.digest("d5898c79f33d9a4ea84aaa34", "scheduled", "default", None)
+    decision = {
+        "pk": {"S": f"scheduled/schedule/{series}"},
+        "sk": {"S": "turn"},
+        "type": {"S": "schedule-turn"},
+        "v": {"N": "1"},
+        "w": {"S": "8577dd84f39e"},
+        "slot_at": {"N": "1767582000000"},
+        "instance_id": {"S": "going"},
+    }
+    with System(app, now=at(1, 5, 8)) as system:
+        system.start("nightly", instance_id="going", tenant="scheduled")
+        table = system.runtime.settings.state_table
+        system.runtime.aws.client("dynamodb").put_item(TableName=table, Item=decision)
+        system.advance(days=2)
         assert started(system) == ["scheduled"]

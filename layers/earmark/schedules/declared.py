@@ -8,6 +8,7 @@ import json
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -22,8 +23,8 @@ from earmark.messaging import jobs, queues
 from earmark.messaging.sweeps import Outcome, Tick
 from earmark.runs import transitions
 from earmark.schedules import slots
-from earmark.schedules.cron import missed_slots
 from earmark.schedules.cursors import Cursor
+from earmark.schedules.overlaps import Declaration, Series
 from earmark.schedules.slots import Scheduled
 from earmark.storage import due
 from earmark.storage.attributes import IntegerAttribute
@@ -33,6 +34,7 @@ from earmark.tenants import directory, marks
 
 TARGETS_IN_A_ROW = 50
 
+_CONNECTIONS = "#connections"
 _CURSORS_AT_ONCE = 100
 _PAUSES_BEFORE_RETIRING = 4
 
@@ -62,6 +64,18 @@ class _Declarations:
     by_cursor: dict[Key, ScheduleSpec]
     unchecked: dict[Key, None]
     """The cursors that it has yet to see in the index, in order."""
+    first_tick_at: int
+
+    @cached_property
+    def identities(self) -> dict[tuple[str, str], frozenset[str]]:
+        """Of the schedules that start a workflow: by that, and by a tenant or `_CONNECTIONS`."""
+        found: dict[tuple[str, str], frozenset[str]] = {}
+        for (pk, _), schedule in self.by_cursor.items():
+            own = frozenset([_identity(pk)])
+            for whom in schedule.tenants if schedule.provider is None else [_CONNECTIONS]:
+                others = found.get((schedule.workflow, whom))
+                found[schedule.workflow, whom] = own | others if others else own
+        return found
 
 
 def enter(rt: Runtime, tick: Tick) -> None:
@@ -86,10 +100,9 @@ def fire(rt: Runtime, cursor: Cursor) -> Outcome:
     schedule = _declarations(rt).by_cursor.get((cursor.pk, cursor.sk))
     if schedule is None:
         return _retire(rt, cursor)
-    pending = missed_slots(schedule, cursor.done_at, rt.now())
-    if cursor.slot_at:
-        pending = [cursor.slot_at, *(slot_at for slot_at in pending if slot_at > cursor.slot_at)]
-    if not pending:  # The first release has fired it, during a rollback.
+    if cursor.removed and not _put_back(rt, schedule, cursor):
+        return Outcome.DEFERRED
+    if not (pending := cursor.pending_slots(schedule, rt.now())):
         cursor.change(cursor.done_up_to(schedule, cursor.done_at), cursor.unchanged)
         return Outcome.DEFERRED
     for slot_at in pending:
@@ -140,7 +153,7 @@ def _declarations(rt: Runtime) -> _Declarations:
             counts[identity] = number = counts.get(identity, -1) + 1
             keys.setdefault(schedule, (f"{SYSTEM}/schedule/{identity}", f"cursor/{number}"))
         by_cursor = {key: schedule for schedule, key in keys.items()}
-        rt.cache[_Declarations] = _Declarations(by_cursor, dict.fromkeys(by_cursor))
+        rt.cache[_Declarations] = _Declarations(by_cursor, dict.fromkeys(by_cursor), rt.now())
     declarations: _Declarations = rt.cache[_Declarations]
     return declarations
 
@@ -150,14 +163,37 @@ def _enter(rt: Runtime, schedule: ScheduleSpec, key: Key, cursor: Cursor | None)
         cursor = Cursor(*key, done_at=rt.now() - MINUTE)
         cursor.wait_for_slot(schedule)
         cursor.create()
-    # The first release's cursors are in no index, and nor is that of a schedule that was once removed.
+    while cursor.removed and not cursor.vanished:
+        _put_back(rt, schedule, cursor)
+    # The first release's cursors are in no index.
     while not (cursor.due_shard or cursor.vanished):
         if cursor.change(cursor.done_up_to(schedule, cursor.done_at), cursor.unchanged):
             break
 
 
+def _put_back(rt: Runtime, schedule: ScheduleSpec, cursor: Cursor) -> bool:
+    """Have a schedule that was removed count its slots from this deploy.
+
+    So it loses none if it only seemed removed, to older code that was still running.
+    """
+    since = _deployed_at(rt)
+    actions = [*cursor.done_up_to(schedule, max(cursor.done_at, since)), Cursor.removed.remove()]
+    if cursor.slot_at and cursor.slot_at <= since:
+        actions += [Cursor.slot_at.remove(), *jobs.forget_place()]
+    return cursor.change(actions, cursor.unchanged)
+
+
+def _deployed_at(rt: Runtime) -> int:
+    """This process's first tick, or just before a slot of the last minute that no tick has come for."""
+    first_tick_at = _declarations(rt).first_tick_at
+    waiting = next(due.scan(Lane.SCHEDULE, first_tick_at, after_ms=first_tick_at - MINUTE), None)
+    return waiting.due_at - 1 if waiting else first_tick_at
+
+
 def _retire(rt: Runtime, cursor: Cursor) -> Outcome:
     """Take a removed schedule out of the index. Not at once: in a deploy, this code may be the older."""
+    if not (cursor.removed or cursor.change([Cursor.removed.set(True)], cursor.unchanged)):
+        return Outcome.DEFERRED
     if (cursor.resends or 0) < _PAUSES_BEFORE_RETIRING:
         due.back_off(cursor, rt.now(), MINUTE)
     else:
@@ -223,5 +259,16 @@ def _start(rt: Runtime, starts: Starts, target: Target) -> None:
     run = transitions.Start(
         workflow=starts.workflow, instance_id="", input=slots.as_input(slot), correlation_id=connection_id
     )
-    series = jsontext.digest(starts.pk.rpartition("/")[2], tenant, environment, connection_id)
-    slots.start(rt, tenant, series, starts.slot_at, starts.overlap, run)
+    slots.start(rt, _series(rt, starts, target), starts.slot_at, starts.overlap, run)
+
+
+def _series(rt: Runtime, starts: Starts, target: Target) -> Series:
+    identity, (_, *address) = _identity(starts.pk), target
+    whom = target.tenant if target.connection_id is None else _CONNECTIONS
+    current = _declarations(rt).identities.get((starts.workflow, whom), frozenset())
+    declaration = Declaration(identity, jsontext.digest(starts.workflow, *address), current)
+    return Series(target.tenant, jsontext.digest(identity, *address), declaration)
+
+
+def _identity(pk: str) -> str:
+    return pk.rpartition("/")[2]

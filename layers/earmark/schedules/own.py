@@ -13,9 +13,10 @@ from earmark.limits import starts
 from earmark.limits.started import Started
 from earmark.messaging.sweeps import Outcome
 from earmark.runs import heads, transitions
-from earmark.schedules import slots
-from earmark.schedules.cron import check_cron, missed_slots, next_slot
+from earmark.schedules import overlaps, slots
+from earmark.schedules.cron import check_cron, next_slot
 from earmark.schedules.cursors import Cursor
+from earmark.schedules.overlaps import Series
 from earmark.schedules.slots import Scheduled
 from earmark.storage import listings, payloads
 from earmark.storage.attributes import IntegerAttribute
@@ -41,12 +42,12 @@ class Schedule(Cursor, discriminator="schedule"):
         return self.pk.rpartition("/")[2]
 
     @property
-    def series(self) -> str:
-        return jsontext.digest("own", self.id)
+    def series(self) -> Series:
+        return Series(self.tenant, jsontext.digest("own", self.id))
 
     @property
     def next_at(self) -> int | None:
-        return None if self.paused else next_slot(self, self.done_at)
+        return None if self.paused else self.slot_at or next_slot(self, self.done_at)
 
 
 def listing(tenant: str) -> str:
@@ -87,12 +88,14 @@ def put(
             format=2,
             paused=paused,
             input=stored,
-            done_at=_done_at(earlier, now),
+            done_at=now,
             created_at=earlier.created_at if earlier else now,
             updated_at=now,
             **fields,
         )
         if not paused:
+            if earlier:
+                _keep_waiting_slots(schedule, earlier, now)
             schedule.wait_for_slot(schedule)
         listings.enter(schedule, listing(tenant), schedule_id)
         replacing = Transaction().create(schedule, or_replace=earlier.unchanged if earlier else None)
@@ -116,21 +119,21 @@ def trigger(rt: Runtime, tenant: str, schedule_id: str, idempotency_key: str | N
     schedule = get(tenant, schedule_id)
     rt.catalog.workflow(schedule.workflow)
     key = bounds.check_name("The Idempotency-Key", idempotency_key) if idempotency_key else rt.new_id(24)
-    instance_id = heads.derived_id(schedule.series, "triggered", key)
+    instance_id = heads.derived_id(schedule.series.id, "triggered", key)
     started = starts.start(rt, tenant, _run(schedule, rt.now(), instance_id))
-    if schedule.overlap == "skip":
-        slots.note_extra_run(rt, tenant, schedule.series, started.instance_id)
+    if started.outcome != "skipped":
+        overlaps.add_run(rt, schedule.series, started.instance_id)
     return started
 
 
 def fire(rt: Runtime, schedule: Schedule) -> Outcome:
     done_at = schedule.done_at
-    for slot_at in missed_slots(schedule, done_at, rt.now()):
-        slots.start(rt, schedule.tenant, schedule.series, slot_at, schedule.overlap, _run(schedule, slot_at))
-        done_at = slot_at
+    for slot_at in schedule.pending_slots(schedule, rt.now()):
+        slots.start(rt, schedule.series, slot_at, schedule.overlap, _run(schedule, slot_at))
+        done_at = max(done_at, slot_at)
         if rt.deadline.near:
             break
-    schedule.change(schedule.done_up_to(schedule, done_at), schedule.unchanged)
+    schedule.change([*schedule.done_up_to(schedule, done_at), Schedule.slot_at.remove()], schedule.unchanged)
     return Outcome.DELIVERED
 
 
@@ -155,12 +158,16 @@ def _admit(rt: Runtime, tenant: str, workflow: str, input: object) -> Encoded | 
     return None
 
 
-def _done_at(earlier: Schedule | None, now_ms: int) -> int:
+def _keep_waiting_slots(schedule: Schedule, earlier: Schedule, now_ms: int) -> None:
     """Slots count from now. But one that has passed, and is waiting for its tick, survives an edit."""
-    if earlier is None:
-        return now_ms
-    waiting_at = earlier.next_at
-    return waiting_at - 1 if waiting_at and waiting_at <= now_ms else max(now_ms, earlier.done_at)
+    schedule.done_at = max(now_ms, earlier.done_at)
+    if earlier.paused:
+        return
+    if (schedule.cron, schedule.timezone) == (earlier.cron, earlier.timezone):
+        schedule.done_at, schedule.slot_at = earlier.done_at, earlier.slot_at
+    else:
+        waiting = reversed(earlier.pending_slots(earlier, now_ms))
+        schedule.slot_at = next((at for at in waiting if next_slot(schedule, at - 1) == at), None)
 
 
 def _without_side_rows(transaction: Transaction, schedule: Schedule | None) -> Transaction:

@@ -1,0 +1,130 @@
+"""Which of a schedule's runs are still going, and so whether its next slot starts one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pynamodb.attributes import UnicodeAttribute
+
+from earmark.core.clock import DAY
+from earmark.core.runtime import Runtime
+from earmark.runs import heads
+from earmark.runs.heads import Head
+from earmark.storage.attributes import IntegerAttribute, optional
+from earmark.storage.rows import Key, Row, ttl_at
+
+_DECISION_MS = 800 * DAY
+_MOST_RUNS = 50
+_TURN = "turn"
+
+
+class Declaration(NamedTuple):
+    """Of an `app.schedule`. It has no name, so an edit of its timing removes one and adds another."""
+
+    identity: str
+    target: str
+    """A digest of the workflow, and of the tenant or connection that it is started for."""
+    current: frozenset[str]
+    """The identities of all the schedules that the code now has for that workflow and target."""
+
+
+class Series(NamedTuple):
+    """The runs of one schedule for one tenant or connection."""
+
+    tenant: str
+    id: str
+    declaration: Declaration | None = None
+
+    @property
+    def key(self) -> Key:
+        """The declared schedules of one target share a partition, where each finds those that it replaced."""
+        if self.declaration:
+            return f"{self.tenant}/schedule/{self.declaration.target}", self.declaration.identity
+        return f"{self.tenant}/schedule/{self.id}", _TURN
+
+
+class Decision(Row, discriminator="schedule-turn"):
+    """For one series: the last slot that was decided, and the runs that may still be going."""
+
+    slot_at = IntegerAttribute()
+    instance_id = UnicodeAttribute()
+    """The run of that slot, or one that it was skipped for."""
+    other_ids = optional(UnicodeAttribute())
+    """More runs, oldest first, with spaces between."""
+    declared_with = optional(UnicodeAttribute())
+    """The identities that were declared at that slot, likewise. None of those can have replaced this one."""
+
+    @property
+    def others(self) -> list[str]:
+        return (self.other_ids or "").split()
+
+    @property
+    def runs(self) -> list[str]:
+        return [*self.others, self.instance_id]
+
+
+def decide(rt: Runtime, series: Series, slot_at: int, overlap: str, instance_id: str) -> Decision | None:
+    """Decide once whether a slot runs, so that a second tick cannot start what the first one skipped.
+
+    Returns None if it does not.
+    """
+    decision, replaced = _read(series)
+    if any(earlier.slot_at == slot_at for earlier in replaced):  # Just before the deploy.
+        return None
+    while decision is None or decision.slot_at < slot_at:
+        last = [*replaced, decision] if decision else replaced
+        going = _going(series.tenant, [run for earlier in last for run in earlier.runs])
+        runs = going if going and overlap == "skip" else [*going, instance_id]
+        decision = _store(rt, series, decision, slot_at, runs)
+    return decision if overlap == "allow" or decision.instance_id == instance_id else None
+
+
+def add_run(rt: Runtime, series: Series, instance_id: str) -> None:
+    """Have the next slots wait for one more run."""
+    decision = Decision.find(*series.key) or _store(rt, series, None, 0, [instance_id])
+    while instance_id not in decision.runs:
+        # The slot's own run stays, since it may be just about to start.
+        runs = [*_going(series.tenant, decision.others), instance_id, decision.instance_id]
+        decision = _store(rt, series, decision, decision.slot_at, runs)
+
+
+def _read(series: Series) -> tuple[Decision | None, list[Decision]]:
+    """The series' own decision, and those of the declared schedules that it has replaced."""
+    if series.declaration is None:
+        return Decision.find(*series.key), []
+    identity, _, current = series.declaration
+    decisions = {decision.sk: decision for decision in Decision.partition(series.key[0])}
+    # Up to version 0.2.0, a declared schedule's decision had the key that a tenant's own has.
+    own = decisions.pop(identity, None) or Decision.find(*Series(series.tenant, series.id).key)
+    removed = (decision for decision in decisions.values() if decision.sk not in current)
+    return own, [decision for decision in removed if identity not in (decision.declared_with or "").split()]
+
+
+def _going(tenant: str, instance_ids: Sequence[str]) -> list[str]:
+    """The runs that are going, of these and of those that they were merged into or displaced by."""
+    going: list[str] = []
+    seen: set[str] = set()
+    while wanted := [run for run in dict.fromkeys(instance_ids) if run not in seen]:
+        seen.update(wanted)
+        found = Head.find_many([(heads.partition_key(tenant, run), heads.HEAD) for run in wanted])
+        going += [head.id for head in found if head.running]
+        successors = (head.alias_of or head.displaced_by for head in found if not head.skipped)
+        instance_ids = [run for run in successors if run]
+    return going
+
+
+def _store(rt: Runtime, series: Series, earlier: Decision | None, slot_at: int, runs: list[str]) -> Decision:
+    """Returns the decision that is stored, which may be a rival's."""
+    *others, instance_id = runs[-_MOST_RUNS:]
+    decision = Decision(
+        *series.key,
+        slot_at=slot_at,
+        instance_id=instance_id,
+        other_ids=" ".join(others) or None,
+        declared_with=earlier.declared_with if earlier else None,
+        ttl=ttl_at(rt.now() + _DECISION_MS),
+    )
+    # The last starts of a schedule can be made by code that no longer has it.
+    if (declaration := series.declaration) and declaration.identity in declaration.current:
+        decision.declared_with = " ".join(sorted(declaration.current - {declaration.identity})) or None
+    decision.create(or_replace=earlier.unchanged if earlier else None)
+    return decision
