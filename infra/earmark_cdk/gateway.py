@@ -106,6 +106,8 @@ def _cors(origins: Sequence[str]) -> apigateway.CorsPreflightOptions | None:
             "authorization",
             "content-type",
             "idempotency-key",
+            "if-match",
+            "if-none-match",
             "traceparent",
             "tracestate",
             "x-tenant-id",

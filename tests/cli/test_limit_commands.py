@@ -109,3 +109,26 @@ def test_the_client_overrides_and_resets(client):
     assert (limits.reset("mail").override, limits.get("mail").rate) == (None, 10)
     with pytest.raises(Refusal, match="No limit is named"):
         limits.override("nothing", paused=True)
+
+
+def test_an_override_keeps_a_pause_that_comes_while_it_is_being_sent(earmark, system):
+    reads = []
+
+    def pause_after_the_read(call, proceed):
+        result = proceed()
+        if "limit-overrides" in str(call.params) and not reads:
+            reads.append(call)
+            system.override_limit("mail", paused=True)
+        return result
+
+    with system.intercepting(pause_after_the_read):
+        limit = earmark("limits", "override", "mail", "--rate", 5, "--json").json
+    assert (limit["rate"], limit["paused"]) == (5, True)
+
+
+@pytest.mark.parametrize("command", [["resume"], ["override", "--rate", 5], ["reset"]])
+def test_a_change_can_depend_on_the_version_that_was_shown(earmark, system, command):
+    version = earmark("limits", "show", "mail", "--json").json["version"]
+    paused = earmark("limits", "pause", "mail", "--if-version", version, "--json").json["version"]
+    assert "has changed" in earmark("limits", *command, "mail", "--if-version", version, code=1).err
+    earmark("limits", *command, "mail", "--if-version", paused)

@@ -28,3 +28,20 @@ def test_a_trigger_whose_reply_is_lost_starts_one_run(client, server, system):
     server.faults = ["lose the reply"]
     run = client.trigger_schedule("nightly")
     assert (server.faults, [instance.id for instance in system.instances()]) == ([], [run])
+
+
+def test_a_change_can_depend_on_the_version_that_was_shown(earmark, system):
+    version = earmark(*PUT, "@daily", "--if-absent", "--json").json["version"]
+    assert version in earmark("schedules", "show", "nightly").out
+    assert "exists already" in earmark(*PUT, "@hourly", "--if-absent", code=1).err
+    paused = earmark(*PUT, "@daily", "--paused", "--if-version", version, "--json").json["version"]
+    assert "has changed" in earmark(*PUT, "@hourly", "--if-version", version, code=1).err
+    assert "has changed" in earmark("schedules", "delete", "nightly", "--if-version", version, code=1).err
+    earmark("schedules", "delete", "nightly", "--if-version", paused)
+    assert system.schedules() == []
+
+
+def test_a_conditional_change_whose_reply_is_lost_succeeds(client, server):
+    version = client.put_schedule("nightly", "echo", "@daily", input=1).version
+    server.faults = ["lose the reply"]
+    assert client.put_schedule("nightly", "echo", "@daily", input=2, if_version=version).input == 2

@@ -37,6 +37,7 @@ def limit(rt: Runtime, tenant: str, name: str, *, size: int, cursor: str | None 
         )
         if override and changed
         else None,
+        version=terms.version_of(override),
         keys=[key for key in keys if key.holders or key.waiters or key.paused_until],
         next_cursor=cursor,
     )

@@ -53,5 +53,6 @@ class Limit(Model):
     per_seconds: float
     paused: bool
     override: Override | None
+    version: str = Field(default="", description="Of the override, or of its absence. Send it as `If-Match`.")
     keys: list[LimitKey] = Field(description="Those that are held, waited for or paused. Waiters come first.")
     next_cursor: str | None = Field(description="For more keys, from the limit's own route.")

@@ -30,3 +30,4 @@ class Schedule(Model):
     next_at: datetime | None = Field(description="The next slot to fire. Null while it is paused.")
     created_at: datetime
     updated_at: datetime
+    version: str = Field(default="", description="Changes with each edit. Send it as `If-Match`.")

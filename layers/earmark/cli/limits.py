@@ -7,12 +7,17 @@ import typer
 from earmark.api.wire_limits import Holder, Limit
 from earmark.cli import output
 from earmark.cli.session import Session, remote
-from earmark.core.errors import Invalid
+from earmark.core.errors import Invalid, Refusal
+from earmark.core.preconditions import Changed
 
 app = typer.Typer(name="limits", help="See, pause and override the app's limits, for the tenant.")
 
 Name = Annotated[str, typer.Argument(help="The limit's name.")]
+IfVersion = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="Refuse if it has changed since `show` printed this.")
+]
 _NAMED = 5
+_TRIES = 5
 
 
 @app.command("list")
@@ -58,22 +63,22 @@ def show(session: Session, name: Name) -> None:
 
 @app.command()
 @remote
-def pause(session: Session, name: Name) -> None:
+def pause(session: Session, name: Name, if_version: IfVersion = None) -> None:
     """Let nothing more begin under a limit. Its holders go on.
 
     Example: earmark limits pause crm
     """
-    _change(session, name, paused=True)
+    _change(session, name, if_version, paused=True)
 
 
 @app.command()
 @remote
-def resume(session: Session, name: Name) -> None:
+def resume(session: Session, name: Name, if_version: IfVersion = None) -> None:
     """End a pause.
 
     Example: earmark limits resume crm
     """
-    _change(session, name, paused=False)
+    _change(session, name, if_version, paused=False)
 
 
 @app.command()
@@ -83,6 +88,7 @@ def override(
     name: Name,
     concurrency: Annotated[int | None, typer.Option(min=1, help="How many may hold it at once.")] = None,
     rate: Annotated[int | None, typer.Option(min=1, help="How many may begin in the limit's `per`.")] = None,
+    if_version: IfVersion = None,
 ) -> None:
     """Give the tenant other bounds than the code's. They survive deploys.
 
@@ -91,22 +97,31 @@ def override(
     given = {option: value for option, value in (("concurrency", concurrency), ("rate", rate)) if value}
     if not given:
         raise Invalid("Give --concurrency, --rate or both. `earmark limits reset` removes an override.")
-    _change(session, name, **given)
+    _change(session, name, if_version, **given)
 
 
 @app.command()
 @remote
-def reset(session: Session, name: Name) -> None:
+def reset(session: Session, name: Name, if_version: IfVersion = None) -> None:
     """Remove the tenant's override, and its pause.
 
     Example: earmark limits reset crm
     """
-    _show(session, session.client.limits().reset(name))
+    _show(session, session.client.limits().reset(name, if_version=if_version))
 
 
-def _change(session: Session, name: str, **changes: Any) -> None:
+def _change(session: Session, name: str, if_version: str | None, **changes: Any) -> None:
+    """Keep the rest of the override, including what a colleague changes meanwhile."""
     limits = session.client.limits()
-    _show(session, limits.override(name, **dict(limits.get(name).override or {}) | changes))
+    for tries in range(1, _TRIES + 1):
+        limit = limits.get(name)
+        wanted = dict(limit.override or {}) | changes
+        version = limit.version if if_version is None else if_version
+        try:
+            return _show(session, limits.override(name, if_version=version, **wanted))
+        except Refusal as refusal:
+            if refusal.code != Changed.code or if_version is not None or tries == _TRIES:
+                raise
 
 
 def _show(session: Session, limit: Limit) -> None:
@@ -115,6 +130,7 @@ def _show(session: Session, limit: Limit) -> None:
         "Concurrency": limit.concurrency,
         "Rate": _rate(limit),
         "State": _state(limit),
+        "Version": limit.version,
     }
     session.details(limit, fields)
     if limit.keys and not session.as_json:

@@ -1,5 +1,6 @@
 """`earmark schedules`: a tenant's own schedules."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -11,6 +12,9 @@ from earmark.cli.session import Limit, Session, remote
 app = typer.Typer(name="schedules", help="Make, see, trigger and delete the tenant's own schedules.")
 
 ScheduleId = Annotated[str, typer.Argument(metavar="ID", help="Its id.")]
+IfVersion = Annotated[
+    str | None, typer.Option(metavar="VERSION", help="Refuse if it has changed since `show` printed this.")
+]
 
 
 @app.command("list")
@@ -50,6 +54,8 @@ def put(
     input: Annotated[str | None, typer.Option(metavar="JSON", help=inputs.JSON_FORMS)] = None,
     overlap: Annotated[Overlap, typer.Option(help="Of a slot with the last slot's run.")] = "skip",
     paused: Annotated[bool, typer.Option("--paused", help="Fire no slot until it is put without.")] = False,
+    if_version: IfVersion = None,
+    if_absent: Annotated[bool, typer.Option("--if-absent", help="Refuse if it exists already.")] = False,
 ) -> None:
     """Make a schedule, or replace it whole.
 
@@ -63,6 +69,8 @@ def put(
         input=inputs.json_value("--input", input),
         overlap=overlap,
         paused=paused,
+        if_version=if_version,
+        if_absent=if_absent,
     )
     _show(session, schedule)
 
@@ -81,13 +89,15 @@ def trigger(session: Session, schedule_id: ScheduleId) -> None:
 @app.command()
 @remote
 def delete(
-    session: Session, schedule_ids: Annotated[list[str], typer.Argument(metavar="ID", help="Their ids.")]
+    session: Session,
+    schedule_ids: Annotated[list[str], typer.Argument(metavar="ID", help="Their ids.")],
+    if_version: IfVersion = None,
 ) -> None:
     """Delete schedules. The runs that they started go on.
 
     Example: earmark schedules delete weekly-report
     """
-    delete_one = session.client.delete_schedule
+    delete_one = partial(session.client.delete_schedule, if_version=if_version)
     bulk.apply(session, delete_one, schedule_ids, doing="Deleting", done="Deleted", noun="schedule")
 
 
@@ -102,6 +112,7 @@ def _show(session: Session, schedule: Schedule) -> None:
             "Overlap": schedule.overlap,
             "Next": _next(schedule),
             "Input": None if schedule.input is None else output.compact(schedule.input),
+            "Version": schedule.version,
         },
     )
 

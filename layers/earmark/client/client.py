@@ -15,7 +15,7 @@ from earmark.client.limits import Limits
 from earmark.client.tenants import Tenants
 from earmark.client.transport import Transport
 from earmark.connections.views import Environment
-from earmark.core import bounds
+from earmark.core import bounds, preconditions
 from earmark.core.errors import EarmarkError, Invalid, Refusal
 
 Outcome = Literal[
@@ -251,19 +251,27 @@ class Client:
         input: Any = None,
         overlap: Overlap = "skip",
         paused: bool = False,
+        if_version: str | None = None,
+        if_absent: bool = False,
     ) -> Schedule:
-        """Make a schedule, or replace it whole. Without an input, each run gets a `Scheduled`."""
+        """Make a schedule, or replace it whole. Without an input, each run gets a `Scheduled`.
+
+        It is refused, with the code `changed`, if its `version` is not `if_version`, or with `if_absent`
+        if it exists.
+        """
         body = {"workflow": workflow, "cron": cron, "timezone": timezone, "input": input}
         body |= {"overlap": overlap, "paused": paused}
-        return self._api.call(Schedule, "PUT", _schedule(schedule_id), body)
+        headers = preconditions.as_headers(if_version, if_absent=if_absent)
+        return self._api.call(Schedule, "PUT", _schedule(schedule_id), body, headers=headers)
 
     def trigger_schedule(self, schedule_id: str) -> str:
         """Start one run of a schedule now, and return its id."""
         path, headers = f"{_schedule(schedule_id)}/trigger", {"Idempotency-Key": uuid.uuid4().hex}
         return self._api.call(wire.Dispatched, "POST", path, {}, headers=headers).workflow_instance_id
 
-    def delete_schedule(self, schedule_id: str) -> None:
-        self._api.send("DELETE", _schedule(schedule_id), repeatable=False)
+    def delete_schedule(self, schedule_id: str, *, if_version: str | None = None) -> None:
+        headers = preconditions.as_headers(if_version)
+        self._api.send("DELETE", _schedule(schedule_id), headers=headers, repeatable=False)
 
     def dead_letters(
         self,

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from earmark.api.wire_limits import Limit
 from earmark.client.transport import Transport
-from earmark.core import bounds
+from earmark.core import bounds, preconditions
 
 
 class Limits:
@@ -22,15 +22,23 @@ class Limits:
         return self._api.call(Limit, "GET", _path(name), query={"cursor": cursor})
 
     def override(
-        self, name: str, *, concurrency: int | None = None, rate: int | None = None, paused: bool = False
+        self,
+        name: str,
+        *,
+        concurrency: int | None = None,
+        rate: int | None = None,
+        paused: bool = False,
+        if_version: str | None = None,
     ) -> Limit:
-        """Replace the tenant's override. What is not given is as the code declares it."""
-        return self._api.call(
-            Limit, "PUT", _path(name), {"concurrency": concurrency, "rate": rate, "paused": paused}
-        )
+        """Replace the tenant's override. What is not given is as the code declares it.
 
-    def reset(self, name: str) -> Limit:
-        return self._api.call(Limit, "DELETE", _path(name))
+        With `if_version`, a limit that no longer has that `version` is refused, with the code `changed`.
+        """
+        body = {"concurrency": concurrency, "rate": rate, "paused": paused}
+        return self._api.call(Limit, "PUT", _path(name), body, headers=preconditions.as_headers(if_version))
+
+    def reset(self, name: str, *, if_version: str | None = None) -> Limit:
+        return self._api.call(Limit, "DELETE", _path(name), headers=preconditions.as_headers(if_version))
 
 
 def _path(name: str) -> str:

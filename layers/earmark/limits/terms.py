@@ -1,19 +1,24 @@
 """What a limit allows one tenant now: the code's declaration, under that tenant's override."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
+from pynamodb.attributes import Attribute, BooleanAttribute, UnicodeAttribute
+from pynamodb.expressions.condition import Condition
 
 from earmark.core import jsontext
 from earmark.core.catalog import Catalog
 from earmark.core.clock import SECOND, milliseconds
+from earmark.core.preconditions import Precondition
 from earmark.core.runtime import Runtime
 from earmark.limits.places import Places
-from earmark.messaging import queues
+from earmark.messaging import jobs, queues
 from earmark.messaging.jobs import Job
 from earmark.storage import due
-from earmark.storage.attributes import IntegerAttribute, optional
-from earmark.storage.rows import Key
+from earmark.storage.attributes import IntegerAttribute, assign, optional
+from earmark.storage.rows import Contention, Key
+
+_TRIES = 6
 
 
 class Override(Job, discriminator="limit-override"):
@@ -78,18 +83,44 @@ def read(catalog: Catalog, places: Places) -> Terms:
     return of_limit(catalog, places.limit, Override.find(*override_key(places.tenant, places.limit)))
 
 
+def version_of(override: Override | None) -> str:
+    """It comes from the content, so an empty override has that of none, and a repeat finds its own."""
+    override = override or Override()
+    return jsontext.digest(override.concurrency, override.rate, bool(override.paused))
+
+
 def set_override(
-    rt: Runtime, tenant: str, name: str, concurrency: int | None, rate: int | None, paused: bool
+    rt: Runtime,
+    tenant: str,
+    name: str,
+    *,
+    concurrency: int | None,
+    rate: int | None,
+    paused: bool,
+    precondition: Precondition,
 ) -> None:
     """Replace a tenant's override. An empty one is deleted by its job."""
-    row = Override(
-        *override_key(tenant, name),
-        format=2,
-        limit=name,
-        concurrency=concurrency,
-        rate=rate,
-        paused=paused or None,
-    )
-    due.mark(row, due.Lane.LIMIT, rt.now())
-    row.put()
-    queues.hand_over(rt, due.Lane.LIMIT, [due.hit_for(row)])
+    key = override_key(tenant, name)
+    for _ in range(_TRIES):
+        earlier = Override.find(*key)
+        row = Override(*key, format=2, limit=name, concurrency=concurrency, rate=rate, paused=paused or None)
+        if not precondition.holds_for(version := version_of(earlier)) and version != version_of(row):
+            raise precondition.refusal(f"The limit {name!r}", version)
+        due.mark(row, due.Lane.LIMIT, rt.now())
+        if _replace(rt, earlier, row) if earlier else row.create():
+            queues.hand_over(rt, due.Lane.LIMIT, [due.hit_for(row)])
+            return
+    raise Contention("The override kept changing while it was being replaced.")
+
+
+def _replace(rt: Runtime, earlier: Override, row: Override) -> bool:
+    """Its job may have saved its place meanwhile, which is no change of the override."""
+    terms = (Override.concurrency, row.concurrency), (Override.rate, row.rate), (Override.paused, row.paused)
+    actions = [assign(attribute, value) for attribute, value in terms]
+    actions += [*due.at(row, due.Lane.LIMIT, row.due_at or rt.now()), *jobs.forget_place()]
+    as_read = _holds(Override.concurrency, earlier.concurrency) & _holds(Override.rate, earlier.rate)
+    return earlier.change(actions, as_read & _holds(Override.paused, earlier.paused))
+
+
+def _holds(attribute: Attribute[Any], value: object) -> Condition:
+    return attribute.does_not_exist() if value is None else attribute == value

@@ -1,6 +1,6 @@
 """A tenant's own schedules, which it makes through the API."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
 
@@ -8,6 +8,7 @@ from earmark.core import bounds, jsontext
 from earmark.core.clock import DAY, to_datetime
 from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import Invalid, NotFound
+from earmark.core.preconditions import Precondition
 from earmark.core.runtime import Runtime
 from earmark.limits import starts
 from earmark.limits.started import Started
@@ -18,11 +19,12 @@ from earmark.schedules.cron import check_cron, next_slot
 from earmark.schedules.cursors import Cursor
 from earmark.schedules.overlaps import Series
 from earmark.schedules.slots import Scheduled
-from earmark.storage import listings, payloads
-from earmark.storage.attributes import IntegerAttribute
+from earmark.storage import due, listings, payloads
+from earmark.storage.attributes import IntegerAttribute, assign
 from earmark.storage.rows import Contention, Row, Transaction, ttl_at
 
 _TRIES = 6
+_EDITED = ("workflow", "cron", "timezone", "overlap", "paused", "input", "done_at", "slot_at", "updated_at")
 
 
 class Schedule(Cursor, discriminator="schedule"):
@@ -44,6 +46,11 @@ class Schedule(Cursor, discriminator="schedule"):
     @property
     def series(self) -> Series:
         return Series(self.tenant, jsontext.digest("own", self.id))
+
+    @property
+    def version(self) -> str:
+        """It changes with each edit, and not with a slot."""
+        return jsontext.digest(self.created_at, self.updated_at)
 
     @property
     def next_at(self) -> int | None:
@@ -71,6 +78,7 @@ def put(
     input: object,
     overlap: str,
     paused: bool,
+    precondition: Precondition,
 ) -> Schedule:
     """Make a schedule, or replace it whole."""
     pk = _partition_key(tenant, schedule_id)
@@ -79,36 +87,48 @@ def put(
     # The side rows of a large input expire, unless the write of their schedule follows.
     ttl = ttl_at(rt.now() + DAY)
     stored = None if admitted is None else payloads.store(pk, admitted, folder=rt.new_id(), ttl=ttl)
-    fields: dict[str, Any] = {"workflow": workflow, "cron": cron, "timezone": timezone, "overlap": overlap}
+    settings: dict[str, object] = {
+        "workflow": workflow,
+        "cron": cron,
+        "timezone": timezone,
+        "overlap": overlap,
+        "paused": paused,
+    }
     for _ in range(_TRIES):
         now, earlier = rt.now(), Schedule.find(pk, "schedule")
+        if not precondition.holds_for(version := earlier.version if earlier else None):
+            # A repeat of a request whose answer was lost finds its own change.
+            if earlier and _is_already(earlier, settings, admitted):
+                return earlier
+            raise precondition.refusal(f"The schedule {schedule_id!r}", version)
         schedule = Schedule(
             pk,
             "schedule",
             format=2,
-            paused=paused,
             input=stored,
             done_at=now,
             created_at=earlier.created_at if earlier else now,
-            updated_at=now,
-            **fields,
+            updated_at=max(now, earlier.updated_at + 1) if earlier else now,
+            **settings,
         )
         if not paused:
             if earlier:
                 _keep_waiting_slots(schedule, earlier, now)
             schedule.wait_for_slot(schedule)
         listings.enter(schedule, listing(tenant), schedule_id)
-        replacing = Transaction().create(schedule, or_replace=earlier.unchanged if earlier else None)
+        writing = _replacing(earlier, schedule) if earlier else Transaction().create(schedule)
         for sk in payloads.side_rows(stored):
-            replacing.change(payloads.Blob(pk, sk), [Row.ttl.remove()], Row.ttl.exists())
-        if _without_side_rows(replacing, earlier).commit():
+            writing.change(payloads.Blob(pk, sk), [Row.ttl.remove()], Row.ttl.exists())
+        if writing.commit():
             return schedule
     raise Contention("The schedule kept changing while it was being replaced.")
 
 
-def delete(tenant: str, schedule_id: str) -> None:
+def delete(tenant: str, schedule_id: str, precondition: Precondition) -> None:
     for _ in range(_TRIES):
         schedule = get(tenant, schedule_id)
+        if not precondition.holds_for(schedule.version):
+            raise precondition.refusal(f"The schedule {schedule_id!r}", schedule.version)
         if _without_side_rows(Transaction().remove(schedule, schedule.unchanged), schedule).commit():
             return
     raise Contention("The schedule kept changing while it was being deleted.")
@@ -170,10 +190,26 @@ def _keep_waiting_slots(schedule: Schedule, earlier: Schedule, now_ms: int) -> N
         schedule.slot_at = next((at for at in waiting if next_slot(schedule, at - 1) == at), None)
 
 
-def _without_side_rows(transaction: Transaction, schedule: Schedule | None) -> Transaction:
-    if schedule:
-        for sk in payloads.side_rows(schedule.input):
-            transaction.remove(payloads.Blob(schedule.pk, sk))
+def _is_already(schedule: Schedule, settings: Mapping[str, object], input: Encoded | None) -> bool:
+    if any(getattr(schedule, name) != value for name, value in settings.items()):
+        return False
+    if schedule.input is None or input is None:
+        return schedule.input is None and input is None
+    stored = payloads.load_encoded(schedule.pk, schedule.input)
+    return jsontext.dump([stored.json, stored.marks]) == jsontext.dump([input.json, input.marks])
+
+
+def _replacing(earlier: Schedule, schedule: Schedule) -> Transaction:
+    """As an update, which fails if the schedule has been deleted meanwhile. A put would bring it back."""
+    attributes = Schedule.get_attributes()
+    actions = [assign(attributes[name], getattr(schedule, name)) for name in _EDITED]
+    actions += due.at(schedule, due.Lane.SCHEDULE, schedule.due_at) if schedule.due_at else due.never()
+    return _without_side_rows(Transaction().change(earlier, actions, earlier.unchanged), earlier)
+
+
+def _without_side_rows(transaction: Transaction, schedule: Schedule) -> Transaction:
+    for sk in payloads.side_rows(schedule.input):
+        transaction.remove(payloads.Blob(schedule.pk, sk))
     return transaction
 
 

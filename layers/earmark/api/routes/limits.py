@@ -6,6 +6,7 @@ from earmark.api.wire import Page, PageQuery
 from earmark.api.wire_limits import Limit, LimitOverride
 from earmark.core import bounds
 from earmark.core.errors import NotFound
+from earmark.core.preconditions import IF_MATCH, Precondition
 from earmark.core.telemetry import log
 from earmark.limits import terms
 from earmark.tenants.api_keys import Permission
@@ -31,7 +32,7 @@ def get_limit(request: Request, query: PageQuery) -> Limit:
     return limit_views.limit(request.rt, request.tenant, _name(request), size=size, cursor=query.cursor)
 
 
-@routes.put("/limits/{name+}", Permission.ADMIN)
+@routes.put("/limits/{name+}", Permission.ADMIN, errors=(412,), headers=IF_MATCH)
 def override_limit(request: Request, body: LimitOverride) -> Limit:
     """Override a limit for this tenant, in place of any earlier override. It survives deploys.
 
@@ -40,15 +41,15 @@ def override_limit(request: Request, body: LimitOverride) -> Limit:
     return _override(request, body)
 
 
-@routes.delete("/limits/{name+}", Permission.ADMIN)
+@routes.delete("/limits/{name+}", Permission.ADMIN, errors=(412,), headers=IF_MATCH)
 def reset_limit(request: Request) -> Limit:
     """Remove this tenant's override, so that the limit is as the code declares it."""
     return _override(request, LimitOverride())
 
 
 def _override(request: Request, body: LimitOverride) -> Limit:
-    name = _name(request)
-    terms.set_override(request.rt, request.tenant, name, body.concurrency, body.rate, body.paused)
+    name, only_if = _name(request), Precondition.from_headers(request.headers)
+    terms.set_override(request.rt, request.tenant, name, precondition=only_if, **dict(body))
     log.info("limit overridden", limit=name, **dict(body))
     return _view(request, name)
 

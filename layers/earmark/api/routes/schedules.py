@@ -5,6 +5,7 @@ from earmark.api.routing import Request, Routes
 from earmark.api.wire import Deleted, Dispatched, Nothing, Page, PageQuery
 from earmark.api.wire_schedules import Schedule, ScheduleRequest
 from earmark.core.clock import to_datetime, to_optional_datetime
+from earmark.core.preconditions import IF_MATCH, IF_NONE_MATCH, Precondition
 from earmark.schedules import own
 from earmark.storage import listings
 from earmark.tenants.api_keys import Permission
@@ -29,14 +30,15 @@ def get_schedule(request: Request) -> Schedule:
     return _view(own.get(request.tenant, request.path["id"]))
 
 
-@routes.put("/schedules/{id}", Permission.RUN)
+@routes.put("/schedules/{id}", Permission.RUN, errors=(412,), headers=IF_MATCH | IF_NONE_MATCH)
 def put_schedule(request: Request, body: ScheduleRequest) -> Schedule:
     """Make a schedule, or replace it whole.
 
     Its slots count from now. No change makes a slot fire twice, and those that pass while it is paused
     never fire.
     """
-    return _view(own.put(request.rt, request.tenant, request.path["id"], **dict(body)))
+    only_if = Precondition.from_headers(request.headers)
+    return _view(own.put(request.rt, request.tenant, request.path["id"], precondition=only_if, **dict(body)))
 
 
 @routes.post(
@@ -51,10 +53,10 @@ def trigger_schedule(request: Request, body: Nothing) -> Dispatched:
     return Dispatched(workflow_instance_id=started.instance_id, outcome=started.outcome)
 
 
-@routes.delete("/schedules/{id}", Permission.RUN)
+@routes.delete("/schedules/{id}", Permission.RUN, errors=(412,), headers=IF_MATCH)
 def delete_schedule(request: Request) -> Deleted:
     """Delete a schedule. The runs that it started go on."""
-    own.delete(request.tenant, request.path["id"])
+    own.delete(request.tenant, request.path["id"], Precondition.from_headers(request.headers))
     return Deleted(id=request.path["id"])
 
 
@@ -70,4 +72,5 @@ def _view(schedule: own.Schedule) -> Schedule:
         next_at=to_optional_datetime(schedule.next_at),
         created_at=to_datetime(schedule.created_at),
         updated_at=to_datetime(schedule.updated_at),
+        version=schedule.version,
     )
