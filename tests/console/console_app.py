@@ -279,3 +279,30 @@ def lift(ctx: Context) -> None:
 @app.workflow(key=lambda ship: ship, overlap="latest")
 def berth(ctx: Context, ship: str) -> None:
     ctx.event("left").result()
+
+
+class Waved(BaseModel):
+    note: str | None = None
+
+
+class Stopped(BaseModel):
+    reason: str
+
+
+class Postponed(BaseModel):
+    note: str | None = None
+    until: date
+
+
+class Hearing(BaseModel):
+    title: str
+    ruling: Waved | Stopped
+    appeals: list[Waved | Stopped | Postponed]
+    fine: int | Address | None = None
+    parties: list[Address] | list[Line] = []
+
+
+QUESTIONS |= {
+    "ruling": app.task("ruling", returns=Waved | Stopped),
+    "hearing": app.task("hearing", returns=Hearing),
+}

@@ -148,3 +148,57 @@ def test_a_refresh_takes_neither_the_focus_nor_the_text(system, open_console):
     expect(page.get_by_text("A run above its own is being cancelled")).to_be_visible()
     page.keyboard.type("It ")
     expect(page.get_by_label("Comment")).to_have_value("It looks fine")
+
+
+def chosen(page):
+    return page.locator(".editor option:checked")
+
+
+def edit_json(page, change):
+    press(page, "Edit as JSON")
+    box = page.get_by_label("Result")
+    value = json.loads(box.input_value())
+    box.fill(json.dumps(change(value) or value))
+    press(page, "Edit as a form")
+
+
+def test_a_member_that_is_not_filled_in_stays_chosen_through_json(system, open_console):
+    task = system.start_and_wait_for_task("question", "ruling")
+    page = open_console(f"/tasks/{task.id}")
+    choose(page, "Stopped")
+    press(page, "Edit as JSON")
+    # As an empty object, it would be sent as Waved.
+    assert json.loads(page.get_by_label("Result").input_value()) == {"reason": None}
+    press(page, "Edit as a form")
+    expect(chosen(page)).to_have_text(["Stopped"])
+    edit_json(page, lambda value: value.clear())
+    expect(chosen(page)).to_have_text(["Stopped"])
+    edit_json(page, lambda value: {"note": "fine"})
+    expect(chosen(page)).to_have_text(["Waved"])
+
+
+def test_nested_choices_stay_while_other_parts_of_the_json_are_edited(system, open_console):
+    task = system.start_and_wait_for_task("question", "hearing")
+    page = open_console(f"/tasks/{task.id}")
+    page.get_by_role("combobox", name="Ruling").select_option(label="Stopped")
+    for member in ("Waved", "Postponed", None, "Stopped"):
+        press(page, "Add to Appeals")
+        if member:
+            page.get_by_role("combobox", name="Appeals item").last.select_option(label=member)
+    page.get_by_role("combobox", name="Fine").select_option(label="Whole number")
+    page.get_by_role("combobox", name="Parties").select_option(label="List of Line")
+    appeals, rest = ["Postponed", "Choose…", "Stopped"], ["Whole number", "List of Line"]
+
+    edit_json(page, lambda value: value | {"title": "Roof"})
+    expect(chosen(page)).to_have_text(["Stopped", "Waved", *appeals, *rest])
+    edit_json(page, lambda value: value | {"appeals": value["appeals"][1:]})
+    expect(chosen(page)).to_have_text(["Stopped", *appeals, *rest])
+    expect(page.get_by_label("Title")).to_have_value("Roof")
+
+
+def test_json_that_fits_several_members_is_shown_as_the_one_whose_fields_it_has(system, open_console):
+    task = system.start_and_wait_for_task("question", "verdict")
+    page = open_console(f"/tasks/{task.id}")
+    choose(page, "Doubted")
+    edit_json(page, lambda value: value | {"reviewer": "ada"})
+    expect(chosen(page)).to_have_text(["Doubted"])

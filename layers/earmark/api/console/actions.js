@@ -3,6 +3,7 @@
 import { fill, h, newId } from "./dom.js";
 import { announce } from "./outcome.js";
 import { problem } from "./parts.js";
+import { tenantName } from "./session.js";
 
 /**
  * `send()` does the work. If it throws, what was typed stays, with the reason under `failure`, or at the
@@ -30,7 +31,10 @@ export function actionForm({ fields, editor, verb, danger, failure, send, others
   return h("form.stack", { onsubmit: submit }, fields, outcome, h("div.row.buttons", button, others));
 }
 
-/** A modal dialog. `draw({close, signal})` gives its content; the signal is aborted when it closes. */
+/**
+ * A modal dialog, which names the tenant since it covers the bar. `draw({close, signal})` gives its content;
+ * the signal is aborted when it closes.
+ */
 export function dialog(title, draw) {
   const titleId = newId();
   const closed = new AbortController();
@@ -40,7 +44,8 @@ export function dialog(title, draw) {
   };
   const element = h("dialog", { "aria-labelledby": titleId, onclose });
   const content = draw({ close: () => element.close(), signal: closed.signal });
-  document.body.append(fill(element, h("div.stack", h("h2", { id: titleId }, title), content)));
+  const head = h("div", { id: titleId }, h("h2", title), tenantName("For the tenant"));
+  document.body.append(fill(element, h("div.stack", head, content)));
   element.showModal();
 }
 
@@ -48,9 +53,19 @@ export function dialog(title, draw) {
 export const backButton = (close, autofocus) =>
   h("button", { type: "button", onclick: close, autofocus }, "Go back");
 
+/** The answer to a change that was sent with `ifStill(seen)`. Its refusal says what to do in a dialog. */
+export const unlessOvertaken = (request, stillExists = async () => true) =>
+  request.catch(async (error) => {
+    if (error.code !== "changed") throw error;
+    const exists = await stillExists().catch(() => true);
+    const what = exists ? "changed it" : "deleted it";
+    const advice = exists ? " Go back to see it as it is now, and then try again." : "";
+    throw new Error(`Someone has ${what} since you opened this dialog.${advice}`);
+  });
+
 /** An `actionForm` that asks first. `send()` may give an outcome to announce. `after()` follows every try. */
 export function confirm({ title, text, fields, send, after, ...form }) {
-  dialog(title, ({ close }) =>
+  dialog(title, ({ close, signal }) =>
     actionForm({
       ...form,
       fields: [[text].flat().map((paragraph) => paragraph && h("p", paragraph)), fields],
@@ -59,6 +74,11 @@ export function confirm({ title, text, fields, send, after, ...form }) {
           const outcome = await send();
           close();
           if (outcome) announce(outcome);
+        } catch (error) {
+          // The dialog was closed while it was sending, so nobody would see the refusal there.
+          if (!signal.aborted) throw error;
+          const words = error.uncertain ? `${title}: it is not known whether this was done` : form.failure;
+          announce({ tone: error.uncertain ? "warn" : "bad", text: `${words}. ${error.message}` });
         } finally {
           after?.();
         }

@@ -29,8 +29,11 @@ export function withQuery(address, query = {}) {
 
 export const get = (address, query) => call("GET", withQuery(address, query));
 export const post = (address, body = {}, headers = {}) => call("POST", address, body, headers);
-export const put = (address, body) => call("PUT", address, body);
-export const remove = (address) => call("DELETE", address);
+export const put = (address, body, headers) => call("PUT", address, body, headers);
+export const remove = (address, headers) => call("DELETE", address, undefined, headers);
+
+/** The headers by which a change is refused unless the thing is still as `seen`, or for null, absent. */
+export const ifStill = (seen) => (seen ? { "If-Match": `"${seen.version}"` } : { "If-None-Match": "*" });
 
 /** Like `get`, but null if there is no such thing. */
 export const find = (address) =>
@@ -79,11 +82,14 @@ async function call(method, address, body, headers) {
     });
     text = await response.text();
   } catch {
-    throw new Problem({ detail: `No answer from ${BASE.host}. Check your network.` }, method);
+    response = null;
   }
+  // Someone has signed out meanwhile. What waits here would go on for the next tenant, so it waits for ever.
+  if (key !== caller.key || tenant !== caller.tenant) await new Promise(() => {});
+  if (!response) throw new Problem({ detail: `No answer from ${BASE.host}. Check your network.` }, method);
   const answer = response.headers.get("Content-Type")?.includes("json") && text ? parse(text) : null;
   if (response.ok) return answer;
-  if (response.status === 401 && key === caller.key) dispatchEvent(new Event("keyrefused"));
+  if (response.status === 401) dispatchEvent(new Event("keyrefused"));
   // API Gateway's own refusals are not problems, and have only a message.
   const detail = `The server answered ${response.status}. ${answer?.message ?? ""}`;
   throw new Problem({ detail, ...answer, status: response.status }, method);

@@ -5,7 +5,7 @@ import { supported } from "./json.js";
 import { here, link } from "./links.js";
 import { announce, leaveOutcome } from "./outcome.js";
 import { empty, heading, panel, problem, tooOld } from "./parts.js";
-import { may, session, signIn, signOut, storedKey, tenantInAddress } from "./session.js";
+import { may, session, signIn, signOut, storedKey, tenantInAddress, tenantName } from "./session.js";
 import { updateRelativeTimes } from "./time.js";
 import { connectionsView } from "./views/connections.js";
 import { deadLetterView } from "./views/dead-letter.js";
@@ -106,8 +106,8 @@ function refused() {
 }
 
 function enter() {
-  const tenant = session.operator ? switcher() : h("span", "Tenant ", h("span.strong", session.tenantId));
-  account = h("div.account", tenant, h("button.link", { onclick: () => askForKey() }, "Sign out"));
+  const out = h("button.link", { onclick: () => askForKey() }, "Sign out");
+  account = h("div.account", tenantName("Tenant"), session.operator && switcher(), out);
   show();
   const meant = tenantInAddress();
   if (meant && session.operator) warnIfUnknown(meant);

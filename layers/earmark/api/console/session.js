@@ -1,6 +1,7 @@
 // Who is signed in, for which tenant, and what their key may do.
 
 import { caller, get, withQuery } from "./api.js";
+import { h } from "./dom.js";
 
 // Kept for this tab alone. It is never a cookie, so no other site can make the browser send it.
 const KEY_ITEM = "earmark.key";
@@ -9,6 +10,10 @@ const KEY_ITEM = "earmark.key";
 export const session = { tenantId: null, operator: false, permissions: [] };
 
 export const may = (...permissions) => permissions.some((name) => session.permissions.includes(name));
+
+/** The tenant that every request is for, as the API named it. It is never cut short. */
+export const tenantName = (words) =>
+  session.tenantId && h("p.tenant", `${words} `, h("strong", session.tenantId));
 
 export const storedKey = () => sessionStorage.getItem(KEY_ITEM);
 

@@ -1,7 +1,7 @@
 // Edits one value: as a form drawn from its schema, or as JSON, with the value carried between the two.
 
 import { fill, h, newId } from "../dom.js";
-import { contains } from "../json.js";
+import { contains, parse } from "../json.js";
 import { field } from "./fields.js";
 import { jsonField } from "./scalars.js";
 
@@ -19,7 +19,7 @@ export function editor(schema, label) {
     h("div.editor-head", h("h3", label), toggle),
     slot,
   );
-  let current, asJson;
+  let current, asJson, picked;
 
   function show(next, json) {
     [current, asJson] = [next, json];
@@ -32,16 +32,19 @@ export function editor(schema, label) {
     const value = current.read(problems);
     // An empty field loses nothing by being left out, but a mistyped one would.
     if (mark(problems.filter(({ control }) => control.type !== "radio" && control.value.trim()))) return;
+    picked = current.picks?.();
     show(jsonField({}, { ...place, value }), true);
   }
 
   function showForm() {
     const typed = read();
     if (!typed) return;
-    const form = field(schema, { ...place, value: typed.value ?? undefined });
-    if (typed.value === null || contains(form.read([]), typed.value)) return show(form, false);
-    const message = "The form cannot hold all of this. You can send it as JSON.";
-    mark([{ control: slot.querySelector("textarea"), message }]);
+    const control = slot.querySelector("textarea");
+    const form = field(schema, { ...place, value: control.value.trim() ? typed.value : undefined, picked });
+    // As JSON, in which an item that is not filled in is null.
+    const held = parse(JSON.stringify(form.read([]) ?? null));
+    if (typed.value === null || contains(held, typed.value)) return show(form, false);
+    mark([{ control, message: "The form cannot hold all of this. You can send it as JSON." }]);
   }
 
   function mark(problems) {

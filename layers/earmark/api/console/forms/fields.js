@@ -3,21 +3,26 @@
 // A field is `{element, read, locate}`. `read(problems)` gives its value, or undefined to leave it out, and
 // adds `{control, message}` to `problems` for whatever must be corrected first. `locate(mistake)` gives the
 // same for one of the API's `errors`, or null if that is about a member of a union that was not chosen.
+// One that can hold a union also has `picks()`: which members are chosen in it, since JSON does not say.
 
 import { fill, h } from "../dom.js";
-import { typeOf } from "../json.js";
-import { isAbout, merged, rivalOf, spelledOut, twinOf } from "./members.js";
+import { same, typeOf } from "../json.js";
+import { isAbout, memberFor, merged, outlined, rivalOf, spelledOut, twinOf } from "./members.js";
 import { captioned, choiceField, group, jsonField, picker, refuse, scalarField, wholly } from "./scalars.js";
-import { alternatives, choices, fits, mayBeUnset, nameOf, resolve } from "./schema.js";
+import { alternatives, choices, mayBeUnset, nameOf, resolve, takesNull } from "./schema.js";
 
 // A schema may refer to itself; below this depth the rest is typed as JSON.
 const MAX_DEPTH = 8;
 const SCALARS = ["string", "integer", "number"];
 
-/** `place` is `{root, depth, label, required, value}`, and `bare` if something else already shows the label. */
+/**
+ * `place` is `{root, depth, label, required, value}`, with `bare` if something else already shows the label,
+ * and `picked` for the `picks()` of the field that this one replaces.
+ */
 export function field(reference, place) {
   const schema = resolve(reference, place.root);
-  if (place.value === undefined) place = { ...place, value: schema.default };
+  if (place.value === undefined && !place.picked?.blank) place = { ...place, value: schema.default };
+  else if (place.value === null && !takesNull(schema, place.root)) place = { ...place, value: undefined };
   if (place.depth > MAX_DEPTH) return jsonField(schema, place);
   const allowed = choices(schema, place.root);
   if (allowed) return choiceField(schema, allowed, place);
@@ -38,6 +43,7 @@ function structureOf(schema) {
 const isEmpty = (record) => Object.keys(record.properties).length === 0;
 const inside = (place, changes) => ({ root: place.root, depth: place.depth + 1, required: true, ...changes });
 const elementOf = (member) => member.element;
+const picksOf = (member) => member.picks?.();
 const fieldsetFor = (place) => (place.bare ? "fieldset.fields" : "fieldset.fields.nested");
 const deeper = (mistake) => ({ ...mistake, location: mistake.location.slice(1) });
 
@@ -60,24 +66,20 @@ function unionField(schema, declared, place) {
     return { member, disabled: Boolean(twin), words: twin ? `${words} (same as ${nameOf(twin)})` : words };
   });
   if (mayBeUnset(schema, place)) options.unshift({ words: "Not set" });
-  const holding = (how) =>
-    options.find(({ member, disabled }) =>
-      place.value === undefined ? !member : member && !disabled && fits(place.value, member, root, how),
-    );
-  let chosen = holding({ whole: true }) ?? holding({ whole: false });
+  let chosen = optionFor(options, place);
   let inner;
   const slot = h("div.variant");
   // A member is drawn only once it is chosen, which is also what ends a recursive schema.
-  const draw = (value) => {
+  const draw = (value, picked) => {
     const member = chosen?.member && { ...chosen.member, default: undefined };
-    inner = member && field(member, inside(place, { label: place.label, bare: true, value }));
+    inner = member && field(member, inside(place, { label: place.label, bare: true, value, picked }));
     fill(slot, inner?.element);
   };
   const control = picker(options, chosen, (option) => {
     chosen = option;
     draw();
   });
-  draw(place.value);
+  draw(place.value, chosen === options[place.picked?.index] ? place.picked?.inner : undefined);
   const element = captioned(control, members.includes(schema) ? {} : schema, place);
   const advice =
     "An answer cannot say which of two alike is meant. The app must give the union a discriminator.";
@@ -88,7 +90,8 @@ function unionField(schema, declared, place) {
     if (!chosen && place.required) return refuse(problems, control, "Choose one.");
     const before = problems.length;
     const value = inner?.read(problems);
-    if (!inner || problems.length > before || !rivalOf(value, chosen.member, members, root)) return value;
+    if (problems.length > before) return others.length > 1 ? outlined(value, chosen.member, root) : value;
+    if (!inner || !rivalOf(value, chosen.member, members, root)) return value;
     const explicit = spelledOut(value, chosen.member);
     const rival = rivalOf(explicit, chosen.member, members, root);
     if (!rival) return explicit;
@@ -102,30 +105,45 @@ function unionField(schema, declared, place) {
     return isAbout(chosen.member, members, mistake, root) ? inner.locate(deeper(mistake)) : null;
   }
 
-  return { element, read, locate };
+  function picks() {
+    const blank = Boolean(inner) && inner.read([]) === undefined;
+    return { index: options.indexOf(chosen), blank, inner: inner?.picks?.() };
+  }
+
+  return { element, read, locate, picks };
+}
+
+/** The option of a union that is chosen at first, if any. */
+function optionFor(options, { value, picked, root }) {
+  const earlier = options[picked?.index];
+  if (value === undefined) return picked?.blank ? earlier : options.find(({ member }) => !member);
+  const offered = options.filter(({ member, disabled }) => member && !disabled);
+  const members = offered.map(({ member }) => member);
+  return offered[members.indexOf(memberFor(value, members, earlier?.member, root))];
 }
 
 function objectField(schema, place) {
   const given = typeOf(place.value) === "object" ? place.value : {};
-  const members = Object.entries(schema.properties).map(([key, member]) => {
+  const members = Object.entries(schema.properties).map(([key, member], index) => {
     // The title of a referenced schema is its class's name, which says less than the key does.
     const label = member.title ?? key.replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase());
     const value = Object.hasOwn(given, key) ? given[key] : undefined;
     const required = schema.required?.includes(key) ?? false;
-    return { key, ...field(member, inside(place, { label, value, required })) };
+    return { key, ...field(member, inside(place, { label, value, required, picked: place.picked?.[index] })) };
   });
   const read = (problems) => {
     const entries = members.map((member) => [member.key, member.read(problems)]);
     return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
   };
   const element = group(fieldsetFor(place), schema, place, members.map(elementOf));
-  return { element, read, locate: among(element, (key) => members.find((member) => member.key === key)) };
+  const locate = among(element, (key) => members.find((member) => member.key === key));
+  return { element, read, locate, picks: () => members.map(picksOf) };
 }
 
 function tupleField(schema, place) {
   const members = schema.prefixItems.map((member, index) => {
     const label = member.title ?? `${place.label} ${index + 1}`;
-    return field(member, inside(place, { label, value: place.value?.[index] }));
+    return field(member, inside(place, { label, value: place.value?.[index], picked: place.picked?.[index] }));
   });
   const element = group(
     "fieldset.fields.nested",
@@ -137,15 +155,16 @@ function tupleField(schema, place) {
     element,
     read: (problems) => members.map((member) => member.read(problems)),
     locate: among(element, (index) => members[index]),
+    picks: () => members.map(picksOf),
   };
 }
 
 function listField(schema, place) {
   const members = new Set();
   const list = h("div.fields");
-  const add = (value) => {
+  const add = (value, picked) => {
     const label = `${place.label} item`;
-    const member = field(schema.items ?? {}, inside(place, { label, bare: true, value }));
+    const member = field(schema.items ?? {}, inside(place, { label, bare: true, value, picked }));
     const remove = () => {
       members.delete(member);
       row.remove();
@@ -159,11 +178,19 @@ function listField(schema, place) {
   };
   const onclick = () => add().querySelector("input, textarea, select, button").focus();
   const adder = h("button.small", { type: "button", "aria-label": `Add to ${place.label}`, onclick }, "Add");
-  if (Array.isArray(place.value)) place.value.forEach((value) => add(value));
+  const items = Array.isArray(place.value) ? place.value : [];
+  items.forEach((value, index) => add(value, formerItem(items, index, place.picked ?? [])?.picks));
   const element = group(fieldsetFor(place), schema, place, list, h("div", adder));
   return {
     element,
     read: (problems) => [...members].map((member) => member.read(problems)),
     locate: among(element, (index) => [...members][index]),
+    picks: () => [...members].map((member) => ({ value: member.read([]) ?? null, picks: picksOf(member) })),
   };
+}
+
+/** What an item was before its list was edited as JSON: one with its value, or else the one in its place. */
+function formerItem(items, index, former) {
+  const equal = [former[index], ...former].find((item) => item && same(item.value, items[index]));
+  return equal ?? (items.length === former.length ? former[index] : undefined);
 }

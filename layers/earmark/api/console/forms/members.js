@@ -4,7 +4,7 @@
 // alike in JSON are offered as one, and a record that the API would take for another is not offered.
 
 import { same, typeOf } from "../json.js";
-import { fits, nameOf, resolve } from "./schema.js";
+import { fits, nameOf, resolve, takesNull } from "./schema.js";
 
 const isFree = (member) => !("const" in member || member.enum);
 
@@ -70,6 +70,28 @@ export function rivalOf(value, member, members, root) {
 export function spelledOut(value, member) {
   const empty = keysOf(member).filter((key) => member.properties[key].default === null);
   return { ...Object.fromEntries(empty.map((key) => [key, null])), ...value };
+}
+
+/** An unfinished value with null for each field that it needs. Without them it could be another member's. */
+export function outlined(value, reference, root) {
+  const schema = resolve(reference, root);
+  if (Array.isArray(value))
+    return value.map((item, index) => outlined(item, schema.prefixItems?.[index] ?? schema.items, root));
+  if (typeOf(value) !== "object") return value;
+  const fields = Object.entries(schema.properties ?? {}).flatMap(([key, member]) => {
+    if (Object.hasOwn(value, key)) return [[key, outlined(value[key], member, root)]];
+    return schema.required?.includes(key) && !takesNull(member, root) ? [[key, null]] : [];
+  });
+  return { ...value, ...Object.fromEntries(fields) };
+}
+
+/** The member to show a value as: the `earlier` choice while that can hold it, or else the best fit. */
+export function memberFor(value, members, earlier, root) {
+  const holding = (whole) => members.filter((member) => fits(value, member, root, { whole }));
+  const [whole, partly] = [holding(true), holding(false)];
+  if (partly.includes(earlier)) return earlier;
+  const isComplete = (member) => member.properties && keysOf(member).every((key) => Object.hasOwn(value, key));
+  return whole.find(isComplete) ?? whole[0] ?? partly[0];
 }
 
 /** Whether a mistake is about `member`. The API tries every member, and begins each location with its name. */

@@ -57,22 +57,28 @@ export function choices(schema, root) {
   return lists.every(Boolean) ? lists.flat().filter(isFirst) : null;
 }
 
-/** Whether the value has the schema's outline, and if `whole` its required fields: enough to tell members apart. */
+/**
+ * Whether the value has the schema's outline: enough to tell members apart. If `whole`, it must have the
+ * required fields. Otherwise a null inside it may stand for a field that is not filled in yet.
+ */
 export function fits(value, reference, root, how) {
   const schema = resolve(reference, root);
+  const partFits = (part, member) => (part === null && !how.whole) || fits(part, member, root, how);
   const allowed = choices(schema, root);
   if (allowed) return allowed.some((choice) => same(choice.value, value));
   const members = alternatives(schema, root);
   if (members) return members.some((member) => fits(value, member, root, how));
   const type = typeOf(value);
   if (schema.type && schema.type !== type && !(schema.type === "number" && type === "integer")) return false;
-  if (type === "array") return value.every((item) => fits(item, schema.items ?? {}, root, how));
+  if (type === "array") return value.every((item) => partFits(item, schema.items ?? {}));
   if (type !== "object" || !schema.properties) return true;
   if (how.whole && schema.required?.some((key) => !Object.hasOwn(value, key))) return false;
   return Object.entries(value).every(
-    ([key, item]) => Object.hasOwn(schema.properties, key) && fits(item, schema.properties[key], root, how),
+    ([key, item]) => Object.hasOwn(schema.properties, key) && partFits(item, schema.properties[key]),
   );
 }
+
+export const takesNull = (schema, root) => fits(null, schema, root, { whole: true });
 
 const TYPE_NAMES = {
   string: "Text",

@@ -1,7 +1,7 @@
 // The app's limits as they hold for this tenant: who has each place, and who waits for one.
 
-import { confirm } from "../actions.js";
-import { collect, get, path, put, remove } from "../api.js";
+import { confirm, unlessOvertaken } from "../actions.js";
+import { collect, get, ifStill, path, put, remove } from "../api.js";
 import { h } from "../dom.js";
 import { brief } from "../json.js";
 import { link, runLink, to } from "../links.js";
@@ -89,7 +89,8 @@ function holder({ workflowInstanceId, since, use, borrowed, subStatus }) {
   return h("li", runLink(workflowInstanceId), " ", how, " ", subStatus === "Interrupted" && badge(subStatus));
 }
 
-function change({ name, override, perSeconds }, after) {
+function change(seen, after) {
+  const { name, override, perSeconds } = seen;
   const box = (value) => h("input", { type: "number", min: 1, value });
   const [concurrency, rate] = [box(override?.concurrency), box(override?.rate)];
   const paused = h("input", { type: "checkbox", checked: override?.paused });
@@ -107,19 +108,24 @@ function change({ name, override, perSeconds }, after) {
     failure: "The limit was not changed",
     send: async () => {
       const body = { concurrency: numberIn(concurrency), rate: numberIn(rate), paused: paused.checked };
-      const limit = await put(addressOf(name), body);
+      const limit = await unlessOvertaken(put(addressOf(name), body, ifStill(seen)));
       return { text: `${name} is now ${limit.paused ? "paused" : termsOf(limit)}.` };
     },
     after,
   });
 }
 
-const reset = ({ name }, after) =>
+function reset(seen, after) {
+  const { name } = seen;
   confirm({
     title: `Reset ${name}?`,
     text: "This tenant's override is removed, and with it any pause.",
     verb: "Reset it",
     failure: "The limit was not reset",
-    send: async () => ({ text: `${name} is now ${termsOf(await remove(addressOf(name)))}.` }),
+    send: async () => {
+      const limit = await unlessOvertaken(remove(addressOf(name), ifStill(seen)));
+      return { text: `${name} is now ${termsOf(limit)}.` };
+    },
     after,
   });
+}

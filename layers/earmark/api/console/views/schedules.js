@@ -1,7 +1,7 @@
 // The tenant's own schedules, and those that the app declares.
 
-import { confirm } from "../actions.js";
-import { collect, find, get, orLookUp, path, post, put, remove } from "../api.js";
+import { confirm, unlessOvertaken } from "../actions.js";
+import { collect, find, ifStill, orLookUp, path, post, put, remove } from "../api.js";
 import { h } from "../dom.js";
 import { jsonField } from "../forms/scalars.js";
 import { link, to } from "../links.js";
@@ -88,11 +88,12 @@ const settingsOf = ({ workflow, cron, timezone, input, overlap, paused }) => ({
 });
 
 /** The API replaces a schedule whole, and shows a secret only as a mask, which must not take its place. */
-function save(id, settings) {
+function save(id, settings, seen) {
   if (JSON.stringify(settings.input ?? null).includes('"**********"')) {
     throw new Error("The input has a masked secret. Edit the schedule, and enter that secret again.");
   }
-  return put(addressOf(id), settings);
+  const request = put(addressOf(id), settings, ifStill(seen));
+  return seen ? unlessOvertaken(request, () => find(addressOf(id))) : request;
 }
 
 function edit(schedule, after) {
@@ -104,8 +105,6 @@ function edit(schedule, after) {
   const overlap = select("overlap", OVERLAPS, schedule.overlap);
   const hint = { description: "Left empty, each run gets a Scheduled." };
   const input = jsonField(hint, { label: "Input", value: schedule.input ?? undefined });
-  // The id that this dialog may write. It is checked once, since after a lost answer our own try has taken it.
-  let ownId = schedule.id;
 
   async function send() {
     const problems = [];
@@ -122,10 +121,7 @@ function edit(schedule, after) {
     };
     if (problems.length) throw new Error(`Input: ${problems[0].message}`);
     const name = id.value.trim();
-    if (name !== ownId && (await find(addressOf(name))))
-      throw new Error(`There is a schedule '${name}' already.`);
-    ownId = name;
-    await save(name, settings);
+    await save(name, settings, schedule.id ? schedule : null);
     return { text: `The schedule ${name} is saved.` };
   }
 
@@ -146,7 +142,8 @@ function edit(schedule, after) {
   });
 }
 
-function togglePause({ id, paused }, after) {
+function togglePause(schedule, after) {
+  const { id, paused } = schedule;
   const verb = paused ? "Resume" : "Pause";
   confirm({
     title: `${verb} ${id}?`,
@@ -154,7 +151,7 @@ function togglePause({ id, paused }, after) {
     verb: `${verb} it`,
     failure: "The schedule was not changed",
     send: async () => {
-      await save(id, { ...settingsOf(await get(addressOf(id))), paused: !paused });
+      await save(id, { ...settingsOf(schedule), paused: !paused }, schedule);
       return { text: `The schedule ${id} is ${paused ? "running again" : "paused"}.` };
     },
     after,
@@ -177,7 +174,8 @@ function trigger({ id, workflow }) {
   });
 }
 
-function discard({ id }, after) {
+function discard(schedule, after) {
+  const { id } = schedule;
   confirm({
     title: `Delete ${id}?`,
     text: "No more slots fire. The runs that it has started go on.",
@@ -185,7 +183,8 @@ function discard({ id }, after) {
     danger: true,
     failure: "The schedule was not deleted",
     send: async () => {
-      await orLookUp(remove(addressOf(id)), async () => !(await find(addressOf(id))));
+      const request = unlessOvertaken(remove(addressOf(id), ifStill(schedule)));
+      await orLookUp(request, async () => !(await find(addressOf(id))));
       return { text: `The schedule ${id} is deleted.` };
     },
     after,

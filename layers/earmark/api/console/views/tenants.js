@@ -39,21 +39,27 @@ export const tenantsView = ({ signal }) => [
   }),
 ];
 
-/** Loads the console afresh for another tenant, so that nothing of one is ever shown under the other's name. */
+/**
+ * Loads the console afresh for another tenant, so that nothing of one is ever shown under the other's name.
+ * The box is empty unless it is being typed in, so that it cannot be taken for the tenant that is acted for.
+ */
 export function switcher() {
   const ids = () => get("tenants").then(({ items }) => items.map(({ id }) => id));
-  // A narrow screen hides the label, so the placeholder must say what the box is for.
-  const attributes = { value: session.tenantId, placeholder: "Tenant id", required: true };
-  // A suggestion is taken at once. Other text waits for Enter, as it may be half typed.
+  const placeholder = session.tenantId ? "Other tenant id" : "Tenant id";
+  // A suggestion that is picked is taken at once. Typed text waits for Enter: leaving the box is no choice.
   const onchange = () =>
-    [...input.list.options].some(({ value }) => value === input.value) && form.requestSubmit();
-  const input = h("input", { ...attributes, ...suggested(ids), onchange });
+    document.activeElement === input &&
+    [...input.list.options].some(({ value }) => value === input.value) &&
+    form.requestSubmit();
+  const onblur = () => form.reset();
+  const input = h("input", { placeholder, ...suggested(ids), onchange, onblur });
   const onsubmit = (event) => {
     event.preventDefault();
-    const section = here().address.split("/")[1];
-    location.assign(addressFor(input.value.trim(), section === "tenants" ? "#/" : `#/${section}`));
+    const [tenant, section] = [input.value.trim(), here().address.split("/")[1]];
+    form.reset();
+    if (tenant) location.assign(addressFor(tenant, section === "tenants" ? "#/" : `#/${section}`));
   };
-  const form = h("form.switcher", { onsubmit }, labelled("Tenant", input));
+  const form = h("form.switcher", { onsubmit }, labelled("Tenant", input, null, { unseen: true }));
   return form;
 }
 
