@@ -85,6 +85,10 @@ class Lambdas:
         for _ in range(1 + self._faults.occurs(Fault.TICK_DOUBLED)):
             self._loop.at(self._loop.now + self._chance.span_ms(200), partial(self.start, function, event))
 
+    def end_warm_processes(self) -> None:
+        """As a deploy does."""
+        self._idle_sandboxes.clear()
+
     def sqs(self, operation: str, params: dict[str, Any]) -> dict[str, Any]:
         """Serve a call to SQS. A message that is sent may be delayed, doubled or lost."""
         now = self._loop.now

@@ -57,6 +57,8 @@ def simulate(seed: int, only: Scenario | None = None, *, crowded: bool = False) 
     catalog = catalog_of(app)
     if workloads[0].scenario is jobs.slotting:  # Its slot is for tenants of its own.
         plan, catalog, workloads = replace(plan, cron=True), jobs.with_a_crowd(catalog), workloads[:1]
+    if workloads[0].scenario is jobs.redeclaring:  # Its deploys are everybody's.
+        workloads = workloads[:1]
     with jobs.small_pages(plan):
         return _run(World(chance, faults, plan, catalog), workloads)
 

@@ -102,6 +102,20 @@ MUTATIONS = (
         {'jsontext.digest("own", self.id)': 'jsontext.digest("own", self.id, self.updated_at)'},
     ),
     Mutation(
+        "G11f",
+        "A schedule that is put back makes up for the slots of its absence",
+        "redeclaring",
+        "schedules/declared.py",
+        {"max(cursor.done_at, since)": "cursor.done_at"},
+    ),
+    Mutation(
+        "G11g",
+        "An edited schedule forgets the run that is going",
+        "redeclaring",
+        "schedules/overlaps.py",
+        {"last = [*edits, decision] if decision else edits": "last = [decision] if decision else []"},
+    ),
+    Mutation(
         "G11-erase-a",
         "The worker goes on with an erased tenant's runs",
         "erasing",

@@ -59,7 +59,8 @@ WEIGHTS: dict[Scenario, int] = {
     jobs.slotting: 1,
     jobs.herding: 1,
     jobs.rescheduling: 1,
+    jobs.redeclaring: 1,
 }
-ALONE: tuple[Scenario, ...] = (workers.bursting, jobs.slotting, jobs.herding)
+ALONE: tuple[Scenario, ...] = (workers.bursting, jobs.slotting, jobs.herding, jobs.redeclaring)
 """These limit or kill functions, which would upset the others' timing. A seed with one runs no other."""
 BY_NAME = {scenario.__name__: scenario for scenario in WEIGHTS}

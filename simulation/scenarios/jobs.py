@@ -3,20 +3,24 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import timedelta
-from typing import Any
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Any, Literal
 from unittest.mock import patch
 
 from earmark import Context, Scheduled
+from earmark.core import resources
 from earmark.core.catalog import Catalog, ScheduleSpec
-from earmark.core.clock import MINUTE, SECOND
+from earmark.core.clock import MINUTE, SECOND, to_ms
 from earmark.messaging import queues, sweeps
 from earmark.runs.operations import BookmarkKind
 from earmark.schedules import declared
+from earmark.storage.rows import SYSTEM
 from earmark.testing import aws_error
 from simulation.app import Job, app
 from simulation.clients import Client
 from simulation.ledger import Run
+from simulation.loop import MAX_SKEW_MS
 from simulation.plan import START_MS, Plan
 from simulation.world import World
 
@@ -31,6 +35,11 @@ _ALLOWED_MS = 20 * MINUTE
 @app.workflow
 def slotted(ctx: Context, slot: Scheduled) -> str:
     return slot.scheduled_at.isoformat()
+
+
+@app.workflow
+def lingering(ctx: Context, slot: Scheduled) -> None:
+    ctx.sleep(timedelta(minutes=4))
 
 
 @app.workflow
@@ -112,7 +121,9 @@ def rescheduling(client: Client) -> None:
 
     def put(paused: bool = False) -> None:
         body = {"workflow": slotted.__name__, "cron": pick(("* * * * *", "*/1 * * * ?")), "paused": paused}
-        reply = client.call("PUT", path, body | {"overlap": pick(("skip", "allow"))})
+        seen = client.call("GET", path).json.get("version")
+        only_if = {"If-Match": seen} if seen else {"If-None-Match": "*"}
+        reply = client.call("PUT", path, body | {"overlap": pick(("skip", "allow"))}, headers=only_if)
         client.expect(reply.status == 200, "G1", f"A schedule was refused: {reply.text}")
 
     def fired() -> list[str]:
@@ -132,6 +143,54 @@ def rescheduling(client: Client) -> None:
     client.wait_until("a slot of the resumed schedule", lambda: len(fired()) > before)
     client.call("DELETE", path)
     client.expect(len(set(fired())) == len(fired()), "G3", f"A slot fired twice: {fired()}.")
+
+
+def redeclaring(client: Client) -> None:
+    """Deploys edit a declared schedule while its run goes on, then remove it, and put it back."""
+    world, loop = client.world, client.world.loop
+    catalog = world.runtime.catalog
+
+    def deploy(*crons: str, overlap: Literal["skip", "allow"] = "skip") -> None:
+        edits = [
+            ScheduleSpec(lingering.__name__, cron, "UTC", (client.tenant,), None, overlap) for cron in crons
+        ]
+        # An invocation of the old code that outlasts the new code's first slot is not provided for.
+        while world.lambdas.running:
+            loop.pause(SECOND)
+        world.runtime = replace(world.runtime, catalog=replace(catalog, schedules=catalog.schedules + edits))
+        world.lambdas.end_warm_processes()
+
+    def runs() -> list[Run]:
+        return [run for run in world.ledger.runs if run.head.workflow == lingering.__name__]
+
+    def tick_until(what: str, done: Callable[[], object]) -> None:
+        """The world skips idle ticks, and a new schedule has no row to make one necessary."""
+        ends_ms = max(loop.now, world.plan.faults_end_ms) + _ALLOWED_MS
+        while not done() and loop.now < ends_ms:
+            world.lambdas.tick(resources.SCHEDULER)
+            loop.pause(MINUTE)
+        client.expect(done(), "G1", f"The schedule has not {what}.")
+
+    def retired() -> bool:
+        return not any(pk.startswith(f"{SYSTEM}/schedule/") and pk not in others for pk, _ in world.due)
+
+    client.sleep_until(max(loop.now, world.plan.last_slot_ms if world.plan.cron else 0))
+    others = {pk for pk, _ in world.due}
+    deploy("* * * * *")
+    tick_until("started a run", runs)
+    deploy("*/2 * * * *")
+    tick_until("started a run after its edit", lambda: len(runs()) > 1)
+    deploy()
+    tick_until("left the index", retired)
+    removed_ms, before = loop.now, len(runs())
+    deploy("* * * * *", overlap="allow")
+    tick_until("started a run after its return", lambda: len(runs()) > before)
+    deploy()
+    slot_ms = min(to_ms(datetime.fromisoformat(run.input["scheduled_at"])) for run in runs()[before:])
+    client.expect(slot_ms > removed_ms - MINUTE, "G3", "A slot fired that passed while it was removed.")
+    for earlier, later in pairwise(runs()[:before]):
+        ended_ms = (earlier.head.finished_at or loop.now) - 2 * MAX_SKEW_MS
+        client.expect(ended_ms <= later.head.created_at, "G3", f"The run {later.head.id} overlaps the last.")
 
 
 def _slotted(world: World) -> list[Run]:

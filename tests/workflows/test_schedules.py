@@ -230,6 +230,42 @@ def test_an_edited_schedule_waits_for_the_run_that_it_had_started(deploys):
         assert len(system.tasks()) == 1
 
 
+def test_a_slot_whose_start_is_overtaken_by_the_next_slot_starts_no_second_run():
+    overtaken = []
+
+    def stall(call, proceed):
+        if call.operation == "PutItem" and call.params["Item"]["sk"] == {"S": "head"} and not overtaken:
+            overtaken.append(call)
+            system.delete_schedule("s")
+            system.put_schedule("s", "job", "* * * * *")
+            system.clock.skip(seconds=40)
+            system.invoke("scheduler")
+        return proceed()
+
+    with System(scheduled(waits=True), now=at(1, 5, 8, 59, 30)) as system:
+        system.put_schedule("s", "job", "* * * * *")
+        system.clock.skip(seconds=55)
+        with system.intercepting(stall):
+            system.tick()
+        assert (len(overtaken), len(system.tasks())) == (1, 1)
+
+
+def test_a_start_that_failed_before_an_edit_gives_way_to_a_later_slot():
+    def refuse_runs(call, proceed):
+        if call.operation == "PutItem" and "T09:00" in str(call.params["Item"].get("in")):
+            raise aws_error()
+        return proceed()
+
+    with System(scheduled("0 9 * * *", waits=True), now=at(1, 5, 8, 59)) as system:
+        with system.intercepting(refuse_runs):
+            system.advance(minutes=3)
+            system.redeploy(scheduled("5 9 * * *", waits=True))
+            system.advance(minutes=5)
+        assert len(system.tasks()) == 1
+        system.advance(minutes=10)
+        assert len(system.tasks()) == 1
+
+
 def test_two_schedules_of_a_workflow_do_not_wait_for_each_other_even_when_one_is_removed():
     with System(scheduled("0 9 * * *", "0 10 * * *", waits=True), now=at(1, 5, 8, 30)) as system:
         system.advance(hours=2)

@@ -197,7 +197,7 @@ def _retire(rt: Runtime, cursor: Cursor) -> Outcome:
     if (cursor.resends or 0) < _PAUSES_BEFORE_RETIRING:
         due.back_off(cursor, rt.now(), MINUTE)
     else:
-        due.clear(cursor)
+        cursor.change([*due.never(), Cursor.slot_at.remove(), *jobs.forget_place()], cursor.unchanged)
     return Outcome.ORPHANED
 
 

@@ -1,13 +1,14 @@
 """Which of a schedule's runs are still going, and so whether its next slot starts one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from pynamodb.attributes import UnicodeAttribute
+from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
 
 from earmark.core.clock import DAY
 from earmark.core.runtime import Runtime
-from earmark.runs import heads
+from earmark.runs import heads, transitions
 from earmark.runs.heads import Head
 from earmark.storage.attributes import IntegerAttribute, optional
 from earmark.storage.rows import Key, Row, ttl_at
@@ -36,7 +37,7 @@ class Series(NamedTuple):
 
     @property
     def key(self) -> Key:
-        """The declared schedules of one target share a partition, where each finds those that it replaced."""
+        """The declared schedules of one target share a partition, where each finds its other edits."""
         if self.declaration:
             return f"{self.tenant}/schedule/{self.declaration.target}", self.declaration.identity
         return f"{self.tenant}/schedule/{self.id}", _TURN
@@ -48,6 +49,8 @@ class Decision(Row, discriminator="schedule-turn"):
     slot_at = IntegerAttribute()
     instance_id = UnicodeAttribute()
     """The run of that slot, or one that it was skipped for."""
+    starting = optional(BooleanAttribute())
+    """That is the slot's own run, which is started after this row is written."""
     other_ids = optional(UnicodeAttribute())
     """More runs, oldest first, with spaces between."""
     declared_with = optional(UnicodeAttribute())
@@ -58,67 +61,94 @@ class Decision(Row, discriminator="schedule-turn"):
         return (self.other_ids or "").split()
 
     @property
+    def siblings(self) -> list[str]:
+        return (self.declared_with or "").split()
+
+    @property
     def runs(self) -> list[str]:
         return [*self.others, self.instance_id]
 
 
-def decide(rt: Runtime, series: Series, slot_at: int, overlap: str, instance_id: str) -> Decision | None:
+def decide(
+    rt: Runtime, series: Series, slot_at: int, overlap: str, run: transitions.Start
+) -> Decision | None:
     """Decide once whether a slot runs, so that a second tick cannot start what the first one skipped.
 
     Returns None if it does not.
     """
-    decision, replaced = _read(series)
-    if any(earlier.slot_at == slot_at for earlier in replaced):  # Just before the deploy.
+    decision, edits = _read(series)
+    # Another edit of the schedule has dealt with this slot, or with a later one.
+    if any(edit.slot_at == slot_at or (edit.slot_at > slot_at and overlap == "skip") for edit in edits):
         return None
     while decision is None or decision.slot_at < slot_at:
-        last = [*replaced, decision] if decision else replaced
-        going = _going(series.tenant, [run for earlier in last for run in earlier.runs])
-        runs = going if going and overlap == "skip" else [*going, instance_id]
-        decision = _store(rt, series, decision, slot_at, runs)
-    return decision if overlap == "allow" or decision.instance_id == instance_id else None
+        last = [*edits, decision] if decision else edits
+        going, absent = _look_up(series.tenant, [known for earlier in last for known in earlier.runs])
+        if overlap == "skip":
+            late = [each.instance_id for each in last if each.starting and each.instance_id in absent]
+            going += [late_id for late_id in late if not _forestall(rt, series.tenant, late_id, run)]
+        starting = overlap == "allow" or not going
+        runs = [*going, run.instance_id] if starting else going
+        decision = _store(rt, series, decision, slot_at, runs, starting=starting)
+    return decision if overlap == "allow" or decision.instance_id == run.instance_id else None
 
 
 def add_run(rt: Runtime, series: Series, instance_id: str) -> None:
     """Have the next slots wait for one more run."""
-    decision = Decision.find(*series.key) or _store(rt, series, None, 0, [instance_id])
+    decision = Decision.find(*series.key) or _store(rt, series, None, 0, [instance_id], starting=False)
     while instance_id not in decision.runs:
         # The slot's own run stays, since it may be just about to start.
-        runs = [*_going(series.tenant, decision.others), instance_id, decision.instance_id]
-        decision = _store(rt, series, decision, decision.slot_at, runs)
+        going, _ = _look_up(series.tenant, decision.others)
+        runs = [*going, instance_id, decision.instance_id]
+        decision = _store(rt, series, decision, decision.slot_at, runs, starting=bool(decision.starting))
 
 
 def _read(series: Series) -> tuple[Decision | None, list[Decision]]:
-    """The series' own decision, and those of the declared schedules that it has replaced."""
+    """The series' own decision, and those of the declared schedules that it replaced, or that replaced it."""
     if series.declaration is None:
         return Decision.find(*series.key), []
     identity, _, current = series.declaration
     decisions = {decision.sk: decision for decision in Decision.partition(series.key[0])}
     # Up to version 0.2.0, a declared schedule's decision had the key that a tenant's own has.
     own = decisions.pop(identity, None) or Decision.find(*Series(series.tenant, series.id).key)
-    removed = (decision for decision in decisions.values() if decision.sk not in current)
-    return own, [decision for decision in removed if identity not in (decision.declared_with or "").split()]
+    strangers = (other for other in decisions.values() if not (own and other.sk in own.siblings))
+    edits = (other for other in strangers if identity not in other.siblings)
+    return own, [edit for edit in edits if not {identity, edit.sk} <= current]
 
 
-def _going(tenant: str, instance_ids: Sequence[str]) -> list[str]:
-    """The runs that are going, of these and of those that they were merged into or displaced by."""
+def _look_up(tenant: str, instance_ids: Sequence[str]) -> tuple[list[str], set[str]]:
+    """The runs that are going, and the ids that have no row.
+
+    A run that was merged into another, or displaced by one, counts as that one.
+    """
     going: list[str] = []
-    seen: set[str] = set()
-    while wanted := [run for run in dict.fromkeys(instance_ids) if run not in seen]:
-        seen.update(wanted)
+    asked: set[str] = set()
+    stored: set[str] = set()
+    while wanted := [run for run in dict.fromkeys(instance_ids) if run not in asked]:
         found = Head.find_many([(heads.partition_key(tenant, run), heads.HEAD) for run in wanted])
+        asked.update(wanted)
+        stored.update(head.id for head in found)
         going += [head.id for head in found if head.running]
         successors = (head.alias_of or head.displaced_by for head in found if not head.skipped)
         instance_ids = [run for run in successors if run]
-    return going
+    return going, asked - stored
 
 
-def _store(rt: Runtime, series: Series, earlier: Decision | None, slot_at: int, runs: list[str]) -> Decision:
+def _forestall(rt: Runtime, tenant: str, late_id: str, run: transitions.Start) -> bool:
+    """Take the id of an earlier slot's run, whose start may be under way. False if that start was first."""
+    taken = transitions.alias(rt, tenant, replace(run, instance_id=late_id), run.instance_id, skipped=True)
+    return taken.create() or bool(taken.skipped)
+
+
+def _store(
+    rt: Runtime, series: Series, earlier: Decision | None, slot_at: int, runs: list[str], *, starting: bool
+) -> Decision:
     """Returns the decision that is stored, which may be a rival's."""
     *others, instance_id = runs[-_MOST_RUNS:]
     decision = Decision(
         *series.key,
         slot_at=slot_at,
         instance_id=instance_id,
+        starting=starting or None,
         other_ids=" ".join(others) or None,
         declared_with=earlier.declared_with if earlier else None,
         ttl=ttl_at(rt.now() + _DECISION_MS),

@@ -32,11 +32,11 @@ def as_input(slot: Scheduled) -> Encoded:
 
 def start(rt: Runtime, series: Series, slot_at: int, overlap: str, run: transitions.Start) -> None:
     """Start `run` for a slot, under the slot's id, unless the slot is skipped."""
-    tenant, instance_id = series.tenant, heads.derived_id(series.id, slot_at)
-    if (decision := overlaps.decide(rt, series, slot_at, overlap, instance_id)) is None:
+    tenant, run = series.tenant, replace(run, instance_id=heads.derived_id(series.id, slot_at))
+    if (decision := overlaps.decide(rt, series, slot_at, overlap, run)) is None:
         return
     try:
-        started = starts.start(rt, tenant, replace(run, instance_id=instance_id))
+        started = starts.start(rt, tenant, run)
     except Invalid as refusal:  # Of its key. Trying the slot again would change nothing.
         log.error("a slot was refused", tenant_id=tenant, workflow=run.workflow, detail=refusal.detail)
         return
