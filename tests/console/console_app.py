@@ -5,7 +5,7 @@ from decimal import Decimal
 from enum import IntEnum, StrEnum
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, SecretStr, model_validator
 
 from earmark import App, Cancelled, Context, Fatal, OAuthProvider, Retry, Webhook, current_step
 
@@ -279,6 +279,15 @@ def lift(ctx: Context) -> None:
 @app.workflow(key=lambda ship: ship, overlap="latest")
 def berth(ctx: Context, ship: str) -> None:
     ctx.event("left").result()
+
+
+class Export(BaseModel):
+    password: SecretStr
+
+
+@app.workflow
+def export(ctx: Context, wanted: Export) -> str:
+    return wanted.password.get_secret_value()
 
 
 class Waved(BaseModel):

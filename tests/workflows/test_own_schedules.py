@@ -110,6 +110,15 @@ def test_the_input_reaches_each_run_and_its_secret_is_not_shown(system):
     assert "hunter2" not in str([made, system.schedules()])
 
 
+def test_a_mask_that_is_sent_back_never_replaces_its_secret(system):
+    shown = system.put_schedule("s", report, "@daily", input={"pages": 3, "password": "hunter2"})["input"]
+    system.put_schedule("s", report, "@hourly", input=shown)
+    with pytest.raises(Refusal, match="Give the secret itself"):
+        system.put_schedule("s", report, "@hourly", input=shown | {"pages": 4})
+    assert system.output(system.trigger_schedule("s")) == [3, "hunter2"]
+    system.put_schedule("rule", waits, "@daily", input=shown["password"])
+
+
 def test_a_large_input_leaves_nothing_behind_when_it_is_replaced_or_deleted(system):
     for seed in (1, 2):
         system.put_schedule("s", waits, "@daily", input=random.Random(seed).randbytes(9000).hex())

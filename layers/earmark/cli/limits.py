@@ -118,10 +118,12 @@ def _change(session: Session, name: str, if_version: str | None, **changes: Any)
         wanted = dict(limit.override or {}) | changes
         version = limit.version if if_version is None else if_version
         try:
-            return _show(session, limits.override(name, if_version=version, **wanted))
+            limit = limits.override(name, if_version=version, **wanted)
+            break
         except Refusal as refusal:
             if refusal.code != Changed.code or if_version is not None or tries == _TRIES:
                 raise
+    _show(session, limit)
 
 
 def _show(session: Session, limit: Limit) -> None:

@@ -1,10 +1,12 @@
 """A tenant's own schedules, which it makes through the API."""
 
+import json
 from collections.abc import Mapping
 
 from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
 
 from earmark.core import bounds, jsontext
+from earmark.core.catalog import WorkflowSpec
 from earmark.core.clock import DAY, to_datetime
 from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import Invalid, NotFound
@@ -24,6 +26,7 @@ from earmark.storage.attributes import IntegerAttribute, assign
 from earmark.storage.rows import Contention, Row, Transaction, ttl_at
 
 _TRIES = 6
+_MASK = b'"**********"'
 _EDITED = ("workflow", "cron", "timezone", "overlap", "paused", "input", "done_at", "slot_at", "updated_at")
 
 
@@ -83,7 +86,7 @@ def put(
     """Make a schedule, or replace it whole."""
     pk = _partition_key(tenant, schedule_id)
     check_cron(cron, timezone)
-    admitted = _admit(rt, tenant, workflow, input)
+    admitted = _with_its_secrets(pk, workflow, input) or _admit(rt, tenant, workflow, input)
     # The side rows of a large input expire, unless the write of their schedule follows.
     ttl = ttl_at(rt.now() + DAY)
     stored = None if admitted is None else payloads.store(pk, admitted, folder=rt.new_id(), ttl=ttl)
@@ -161,6 +164,24 @@ def _partition_key(tenant: str, schedule_id: str) -> str:
     return f"{tenant}/own-schedule/{bounds.check_id('The schedule id', schedule_id)}"
 
 
+def _with_its_secrets(pk: str, workflow: str, input: object) -> Encoded | None:
+    """The stored input, if `input` is how the API shows that, with masks for its secrets."""
+    earlier = Schedule.find(pk, "schedule") if _MASK in jsontext.dump(input) else None
+    if not (earlier and earlier.input and earlier.workflow == workflow):
+        return None
+    stored = payloads.load_encoded(pk, earlier.input)
+    return stored if jsontext.digest(stored.shown) == jsontext.digest(input) else None
+
+
+def _refuse_masks(spec: WorkflowSpec, input: Encoded) -> None:
+    """Only where the type has a secret: any other text may be asterisks."""
+    text, stand_in = jsontext.dump(input.json), b'"not masked"'
+    if _MASK in text:
+        text = text.replace(_MASK, stand_in)
+        if jsontext.dump(spec.input.masked(json.loads(text))).count(stand_in) < text.count(stand_in):
+            raise Invalid("The input has ********** in place of a secret. Give the secret itself.")
+
+
 def _admit(rt: Runtime, tenant: str, workflow: str, input: object) -> Encoded | None:
     try:
         spec = rt.catalog.workflow(workflow)
@@ -168,6 +189,7 @@ def _admit(rt: Runtime, tenant: str, workflow: str, input: object) -> Encoded | 
         raise Invalid(unknown.detail) from None
     if input is not None:
         starts.check_key(spec, admitted := spec.input.admit(Encoded(input)))
+        _refuse_masks(spec, admitted)
         return admitted
     try:
         slot = slots.as_input(Scheduled(scheduled_at=to_datetime(rt.now()), tenant_id=tenant))

@@ -75,3 +75,12 @@ def test_a_refusal_that_comes_after_its_dialog_was_closed_is_still_told(system, 
     expect(page.locator("dialog")).to_have_count(0)
     held[0].continue_()
     expect(outcome(page)).to_contain_text("The limit was not changed")
+
+
+def test_pausing_a_schedule_keeps_its_secret(system, open_console):
+    system.put_schedule("nightly", "export", "@daily", input={"password": "hunter2"})
+    page = open_console("/schedules")
+    press(page, "Pause")
+    press(page, "Pause it")
+    expect(outcome(page)).to_contain_text("is paused")
+    assert system.output(system.trigger_schedule("nightly")) == "hunter2"

@@ -87,11 +87,7 @@ const settingsOf = ({ workflow, cron, timezone, input, overlap, paused }) => ({
   paused,
 });
 
-/** The API replaces a schedule whole, and shows a secret only as a mask, which must not take its place. */
 function save(id, settings, seen) {
-  if (JSON.stringify(settings.input ?? null).includes('"**********"')) {
-    throw new Error("The input has a masked secret. Edit the schedule, and enter that secret again.");
-  }
   const request = put(addressOf(id), settings, ifStill(seen));
   return seen ? unlessOvertaken(request, () => find(addressOf(id))) : request;
 }
