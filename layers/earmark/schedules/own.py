@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from typing import Any
 
 from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
 
@@ -90,7 +91,7 @@ def put(
     # The side rows of a large input expire, unless the write of their schedule follows.
     ttl = ttl_at(rt.now() + DAY)
     stored = None if admitted is None else payloads.store(pk, admitted, folder=rt.new_id(), ttl=ttl)
-    settings: dict[str, object] = {
+    settings: dict[str, Any] = {
         "workflow": workflow,
         "cron": cron,
         "timezone": timezone,
