@@ -41,13 +41,18 @@ def store(child: Head, start: Start) -> bytes:
     return child.store(Encoded(content, start.input.marks))
 
 
+def id_for(child: Head) -> str:
+    """Of the start that it holds, should that be made."""
+    return heads.derived_id(child.pk, child.nonce, "owed")
+
+
 def held_by(child: Head) -> Start | None:
     if child.owed is None:
         return None
     stored = payloads.load_encoded(child.pk, child.owed)
     return Start(
         workflow=child.workflow,
-        instance_id=heads.derived_id(child.pk, child.nonce, "owed"),
+        instance_id=id_for(child),
         input=Encoded(stored.json["input"], stored.marks),
         **{name: stored.json[name] for name in _KEPT},
     )
