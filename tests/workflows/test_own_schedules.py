@@ -45,6 +45,11 @@ def settles(ctx: Context, anything: Any) -> None:
     ctx.task(hold).result()
 
 
+@app.workflow
+def abandons(ctx: Context) -> None:
+    ctx.child(settles, None)
+
+
 def fired(system, tenant=None):
     return sorted(run.output.partition(" ")[2] for run in system.instances(stamp, tenant=tenant))
 
@@ -209,6 +214,14 @@ def test_a_slot_is_skipped_while_the_run_that_the_last_was_merged_into_is_going(
     run = system.start(settles)
     system.advance(hours=2)
     assert [instance.id for instance in system.instances()] == [run]
+
+
+def test_slots_wait_for_the_run_that_stands_for_a_displaced_one(system):
+    system.put_schedule("s", settles, "@hourly")
+    system.advance(minutes=32)
+    system.start(abandons)
+    system.advance(hours=1)
+    assert [run.status for run in system.instances(settles)].count("Running") == 1
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
 
 from earmark.core.clock import DAY
 from earmark.core.runtime import Runtime
+from earmark.limits import owed_starts
 from earmark.runs import heads, transitions
 from earmark.runs.heads import Head
 from earmark.storage.attributes import IntegerAttribute, optional
@@ -128,9 +129,14 @@ def _look_up(tenant: str, instance_ids: Sequence[str]) -> tuple[list[str], set[s
         asked.update(wanted)
         stored.update(head.id for head in found)
         going += [head.id for head in found if head.running]
-        successors = (head.alias_of or head.displaced_by for head in found if not head.skipped)
-        instance_ids = [run for run in successors if run]
+        instance_ids = [run for run in map(_successor, found) if run]
     return going, asked - stored
+
+
+def _successor(head: Head) -> str | None:
+    if head.skipped:
+        return None
+    return head.alias_of or head.displaced_by or (owed_starts.id_for(head) if head.owed else None)
 
 
 def _forestall(rt: Runtime, tenant: str, late_id: str, run: transitions.Start) -> bool:
