@@ -145,8 +145,8 @@ MUTATIONS = (
         "G9d",
         "JSON that fits two members of a union is taken for the first",
         "carrying",
-        "core/codec/admission.py",
-        {"for union in shape.smart_unions:": "for union in []:"},
+        "core/codec/unions.py",
+        {"for other in best[1:]:": "for other in []:"},
     ),
     Mutation(
         "G1-tags",

@@ -176,12 +176,6 @@ def test_a_generator_is_read_once_and_whole(system, operation):
     assert [0, 1, 2] in stored + [run.input for run in system.instances()]
 
 
-def test_a_generator_inside_an_argument_is_refused_and_not_passed_empty(system):
-    message = outcome(system, version(Any, lambda: {"rows": iter([1])}))
-    assert "The argument 'given' of 'send'" in message
-    assert "pass a list" in message
-
-
 def test_a_steps_key_after_a_retry_does_not_depend_on_a_random_default(system):
     keys, app = [], App()
     ask = app.task("ask")

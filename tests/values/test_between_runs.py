@@ -148,18 +148,29 @@ def test_a_secret_is_masked_wherever_validation_takes_it_from(system, annotation
 
 
 @app.workflow
-def scanning(ctx: Context, receiver: str) -> bool:
+def scanning(ctx: Context) -> bool:
     scan = Tree(data=PDF, children=[Tree(data=b"text")])
     ctx.signal(ctx.instance_id, "scan", scan)
-    returns = {"same": Tree, "other": dict[str, bytes | list]}[receiver]
-    return ctx.event("scan", returns=returns).result() == scan
+    return ctx.event("scan", returns=Tree).result() == scan
 
 
 def test_an_event_keeps_bytes_that_are_not_text(system):
-    assert system.output(system.start(scanning, "same")) is True
+    assert system.output(system.start(scanning)) is True
 
 
-def test_another_type_does_not_take_the_base64_of_an_events_bytes_for_them(system):
-    run = system.start(scanning, "other")
-    assert system.instance(run).sub_status == "Suspended"
-    assert ["not UTF-8" in letter["detail"] for letter in system.dead_letters()] == [True]
+@app.workflow
+def greeting(ctx: Context, returns: str) -> list[str]:
+    ctx.signal(ctx.instance_id, "note", {"text": b"hello"})
+    ctx.signal(ctx.instance_id, "note", {"text": b"hello", "scan": PDF})
+    ctx.signal(ctx.instance_id, "note", Tree(data=b"hello", children=[Tree(data=PDF)]))
+    declared = {"nothing": {}, "another type": {"returns": dict[str, bytes | list]}}[returns]
+    return [repr(ctx.event("note", **declared).result()) for _ in range(3)]
+
+
+@pytest.mark.parametrize("returns", ["nothing", "another type"])
+def test_an_events_bytes_arrive_as_bytes_whatever_is_beside_them(system, returns):
+    assert system.output(system.start(greeting, returns)) == [
+        repr({"text": b"hello"}),
+        repr({"text": b"hello", "scan": PDF}),
+        repr({"data": b"hello", "children": [{"data": PDF, "children": []}]}),
+    ]

@@ -8,6 +8,7 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from earmark import App, Context, Event
+from tests.values.journeys import answered
 
 app = App()
 
@@ -63,23 +64,6 @@ class Payment(BaseModel):
     parts: list[Decimal | None] = []
 
 
-def answered(system, returns, body):
-    """The reply to completing a task with this JSON, and what the workflow got."""
-    seen, app = [], App()
-    kind = app.task("ask", returns=returns)
-
-    @app.workflow
-    def flow(ctx: Context) -> None:
-        seen.append(ctx.task(kind).result())
-
-    system.redeploy(app)
-    task = system.start_and_wait_for_task(flow)
-    reply = system.request("POST", f"/tasks/{task.id}/complete", body=f'{{"result": {body}}}')
-    system.settle()
-    assert len(system.tasks()) == (reply.status != 200)
-    return reply, seen
-
-
 @pytest.mark.parametrize(
     ("returns", "body", "named"),
     [
@@ -119,6 +103,16 @@ def test_json_that_fits_one_reading_best_arrives_as_that(system, returns, body, 
     reply, seen = answered(system, returns, body)
     assert (reply.status, repr(seen)) == (200, repr([expected]))
     assert {row["v"] for row in system.rows("state")} == {1}
+
+
+class Order(BaseModel):
+    contacts: list[Contact]
+
+
+@pytest.mark.parametrize(("returns", "body"), [(list[Contact], "[%s]"), (Order, '{"contacts": [%s]}')])
+def test_a_large_body_is_refused_at_its_first_item_with_a_mistake(system, returns, body):
+    reply, _ = answered(system, returns, body % ",".join(['{"name": "n"}', *["{}"] * 10_000]))
+    assert [mistake["location"][-2:] for mistake in reply.json["errors"]] == [[1, "name"]]
 
 
 class Basic(BaseModel):

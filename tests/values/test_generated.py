@@ -6,16 +6,17 @@ import itertools
 import math
 import os
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, Union
 from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
 
 import pydantic
 from hypothesis import HealthCheck, Phase, example, given, note, settings
 from hypothesis import strategies as st
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, SecretBytes, SecretStr
 from typing_extensions import TypeAliasType, TypedDict
 
 from earmark import App, Context, StepFailed
@@ -62,7 +63,7 @@ class Type:
         return repr(self.annotation)
 
 
-zones = st.sampled_from([None, UTC, timezone(timedelta(hours=5, minutes=30))])
+zones = st.sampled_from([None, UTC, timezone(timedelta(hours=5, minutes=30)), ZoneInfo("Europe/Paris")])
 LEAVES = [
     Type(int, st.integers()),
     Type(bool, st.booleans()),
@@ -73,6 +74,8 @@ LEAVES = [
     Type(date, st.dates()),
     Type(datetime, st.datetimes(timezones=zones)),
     Type(timedelta, st.timedeltas(timedelta(days=-999), timedelta(days=999))),
+    Type(SecretStr, st.text(max_size=5).map(lambda text: SecretStr(f"hunter2{text}"))),
+    Type(SecretBytes, st.binary(max_size=5).map(SecretBytes)),
     Type(UUID, st.uuids()),
     Type(None, st.none()),
     Type(Literal["red", 1], st.sampled_from(["red", 1])),
@@ -94,7 +97,10 @@ def collections(inner):
         )
 
     return st.one_of(
-        *(inner.map(of(*pair)) for pair in [(list, list), (deque, deque), (Sequence, tuple)]),
+        *(
+            inner.map(of(*pair))
+            for pair in [(list, list), (deque, deque), (Sequence, tuple), (Iterable, list)]
+        ),
         *(keys.map(of(kind, kind)) for kind in (set, frozenset)),
         st.builds(
             lambda a, b: Type(tuple[a.annotation, b.annotation], st.tuples(a.values, b.values)), inner, inner
@@ -111,6 +117,12 @@ def unions(inner):
     return st.lists(inner, min_size=2, max_size=3).map(union)
 
 
+def with_any(inner):
+    """Plain JSON is the part of Any that comes back as it was."""
+    plain = st.sampled_from([None, 1, "red", [1.5], {"a": ["b"]}])
+    return inner.map(lambda t: Type(Union[t.annotation, Any], t.values | plain))  # noqa: UP007
+
+
 def aliases(inner):
     return inner.map(lambda t: Type(TypeAliasType(f"Alias{next(numbers)}", t.annotation), t.values))
 
@@ -122,8 +134,8 @@ def records(draw, inner):
     fields = {name: draw(inner) for name in "ab"[: draw(st.integers(1, 2))]}
     defaults = {name: draw(fields[name].values) for name in list(fields)[draw(st.integers(0, 2)) :]}
     options = draw(st.sampled_from([{}, {}, {"alias"}, {"serialization_alias"}, {"validation_alias"}]))
-    factory = draw(st.booleans())
-    twins = [kind(f"Record{next(numbers)}", fields, defaults, options, factory) for _ in range(2)]
+    factory, subclassed = draw(st.booleans()), draw(st.sampled_from([False, False, True]))
+    twins = [kind(f"Record{next(numbers)}", fields, defaults, options, factory, subclassed) for _ in range(2)]
     parts = st.fixed_dictionaries(
         {name: field.values for name, field in fields.items() if name not in defaults},
         optional={name: fields[name].values for name in defaults},
@@ -133,17 +145,34 @@ def records(draw, inner):
     return Type(Union[tuple(cls for cls, _ in twins)], values)  # noqa: UP007
 
 
-def model(name, fields, defaults, options, factory):
+def model(name, fields, defaults, options, factory, subclassed):
     declared = {
         key: (field.annotation, Field(defaults.get(key, ...), **{option: key.upper() for option in options}))
         for key, field in fields.items()
     }
     declared |= {"id": (UUID, Field(default_factory=uuid4))} if factory else {}
     cls = pydantic.create_model(name, **declared)
-    return cls, lambda given: cls.model_validate(given, by_name=True)
+    made = (
+        pydantic.create_model(f"Sub{name}", __base__=cls, more=(Decimal, Decimal("1.50")))
+        if subclassed
+        else cls
+    )
+    return cls, lambda given: with_lists(made.model_validate(given, by_name=True))
 
 
-def dataclass(name, fields, defaults, options, factory):
+def with_lists(value):
+    """pydantic leaves an iterator in a field that is an Iterable, and the test must read the value twice."""
+    if isinstance(value, BaseModel):
+        vars(value).update(with_lists(vars(value)))
+    elif isinstance(value, dict):
+        return {key: with_lists(part) for key, part in value.items()}
+    elif isinstance(value, list | tuple | deque | Iterator):
+        items = [with_lists(item) for item in value]
+        return items if isinstance(value, Iterator) else getattr(value, "_make", type(value))(items)
+    return value
+
+
+def dataclass(name, fields, defaults, options, factory, subclassed):
     declared = [
         (key, field.annotation, dataclasses.field(default_factory=lambda key=key: defaults[key]))
         if key in defaults
@@ -152,20 +181,27 @@ def dataclass(name, fields, defaults, options, factory):
     ]
     declared += [("id", UUID, dataclasses.field(default_factory=uuid4))] if factory else []
     cls = dataclasses.make_dataclass(name, declared)
-    return cls, lambda given: cls(**given)
+    made = (
+        dataclasses.make_dataclass(f"Sub{name}", [("more", bytes, b"\xff")], bases=(cls,))
+        if subclassed
+        else cls
+    )
+    return cls, lambda given: made(**given)
 
 
-def typed_dict(name, fields, defaults, options, factory):
+def typed_dict(name, fields, defaults, options, factory, subclassed):
     return TypedDict(name, {key: field.annotation for key, field in fields.items()}, total=not defaults), dict
 
 
-def named_tuple(name, fields, defaults, options, factory):
+def named_tuple(name, fields, defaults, options, factory, subclassed):
     cls = NamedTuple(name, [(key, field.annotation) for key, field in fields.items()])
     return cls, lambda given: cls(**defaults | given)
 
 
 def nested(inner):
-    return st.one_of(collections(inner), unions(inner), records(inner), records(inner), aliases(inner))
+    return st.one_of(
+        collections(inner), unions(inner), records(inner), records(inner), aliases(inner), with_any(inner)
+    )
 
 
 leaves = st.sampled_from([*LEAVES, *LEAVES, INFINITE])
@@ -175,7 +211,7 @@ typed_values = types.flatmap(lambda t: st.tuples(st.just(t.annotation), t.values
 
 
 def exactly(value):
-    """A form of the value that is equal only if its classes, digits, offsets and set fields are too."""
+    """A form of the value that is equal only if classes, digits, zones, secrets and set fields are too."""
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
         fields = {name: exactly(part) for name, part in vars(value).items()}
         return type(value), fields, getattr(value, "model_fields_set", None)
@@ -185,7 +221,11 @@ def exactly(value):
         return type(value), sorted(repr(exactly(part)) for part in value)
     if isinstance(value, list | tuple | deque):
         return type(value), [exactly(part) for part in value]
-    return type(value), value.isoformat() if isinstance(value, datetime) else repr(value)
+    if isinstance(value, datetime):
+        return type(value), value.isoformat(), getattr(value.tzinfo, "key", None), value.fold
+    return type(value), repr(
+        value.get_secret_value() if isinstance(value, SecretStr | SecretBytes) else value
+    )
 
 
 def test_a_value_is_stored_and_read_back_exactly_or_refused_by_name(system):
@@ -207,6 +247,7 @@ def test_a_value_is_stored_and_read_back_exactly_or_refused_by_name(system):
         else:
             stored = payloads.load_encoded("acme/run/i", payloads.store("acme/run/i", encoded))
             assert exactly(Codec(annotation, "Another process's").decode(stored)) == exactly(value)
+            assert "hunter2" not in repr(stored.shown)
             outcomes["marked" if "value" in encoded.marks else "plain"] += 1
 
     check()

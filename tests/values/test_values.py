@@ -3,13 +3,12 @@
 import dataclasses
 import threading
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Mapping
-from datetime import date, datetime
+from collections.abc import Mapping
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import (
@@ -17,10 +16,10 @@ from pydantic import (
     HttpUrl,
     Json,
     RootModel,
-    SecretStr,
 )
 
 from earmark import App, Context, StepFailed
+from tests.values.journeys import carried
 from tests.values.models import (
     INF,
     PDF,
@@ -46,29 +45,6 @@ from tests.values.models import (
 app = App()
 
 
-def carried(system, annotation, value):
-    """What the workflow gets from a step that returns the value, on a replay, and what the API shows."""
-    seen, app = [], App()
-
-    @app.step
-    def make() -> annotation:
-        return value
-
-    @app.workflow
-    def flow(ctx: Context) -> None:
-        try:
-            seen.append(ctx.step(make))
-        except StepFailed as failure:
-            seen.append(failure)
-        ctx.event("go").result()
-
-    system.redeploy(app)
-    run = system.start(flow)
-    system.send_event("go")
-    assert (system.output(run), len(seen)) == (None, 2)
-    return seen[-1], system.journal(run)[0]["result"]
-
-
 @pytest.mark.parametrize(
     ("annotation", "value", "shown"),
     [
@@ -91,6 +67,17 @@ def carried(system, annotation, value):
         (defaultdict[int | str, list[int]], defaultdict(list, {1: [2]}), {"1": [2]}),
         (Basket, Basket(discount=500, couponCode="X"), {"discountCents": 500, "coupon": "X"}),
         (bytes, PDF, "JVBERuLj"),
+        (list[bytes], [PDF, b"text"], ["JVBERuLj", "text"]),
+        (Any, {"a": [PDF, b"text"]}, {"a": ["JVBERuLj", "text"]}),
+        (Any, b"text", "text"),
+        (Contact | Any, Contact(name="n"), {"name": "n", "phone": None}),
+        (Contact | Any, {"name": "n"}, {"name": "n"}),
+        (list[Contact] | Any, [Contact(name="n"), 5], [{"name": "n", "phone": None}, 5]),
+        (dict[int, date] | Any, {1: date(2026, 1, 2)}, {"1": "2026-01-02"}),
+        (tuple[int, int] | Any, (1, 2), [1, 2]),
+        (Colour | Any, Colour.RED, "red"),
+        (Colour | Any, "red", "red"),
+        (Indexed | dict, {"by": "u1"}, {"by": "u1"}),
         (bytes, b"text", "text"),
         (Tree, Tree(data=b"", children=[Tree(data=PDF)]), None),
         (
@@ -120,24 +107,19 @@ class Label:
     days: set[str]
 
 
-PARIS = datetime(2026, 7, 1, 12, tzinfo=ZoneInfo("Europe/Paris"))
-
-
 @pytest.mark.parametrize(
     ("annotation", "value", "expected"),
     [
-        (Approved, Escalated(by="u1"), Approved(by="u1")),
-        (tuple[Approved, Escalated], (Escalated(), Escalated()), (Approved(), Escalated())),
         (str, Colour.RED, "red"),
         (Annotated[list[int] | str, AfterValidator(sorted)], [2, 1], [1, 2]),
         (Point, Point(1, "2026-01-02"), Point(1.0, date(2026, 1, 2))),
         (Label, Label(UUID(int=1), {date(2026, 1, 2)}), Label(str(UUID(int=1)), {"2026-01-02"})),
-        (datetime, PARIS, datetime.fromisoformat("2026-07-01T12:00+02:00")),
         (Any, {1: (date(2026, 1, 2), {3})}, {"1": ["2026-01-02", [3]]}),
         (dict, {"a": Contact(name="n")}, {"a": {"name": "n", "phone": None}}),
         (list, [(n for n in range(2))], [[0, 1]]),
+        (list[int] | Any, Contact(name="n"), {"name": "n", "phone": None}),
+        (set[int] | Any, {(1, 2)}, [[1, 2]]),
         (Box[Any], Box[Any](content=(1,)), Box[Any](content=[1])),
-        (SecretStr, SecretStr("hunter2"), SecretStr("**********")),
         (Hidden, Hidden(lock=threading.Lock()), Hidden()),
     ],
     ids=lambda given: type(given).__name__,
@@ -146,14 +128,6 @@ def test_the_conversions_that_are_meant_stay_and_need_no_newer_format(system, an
     got, _ = carried(system, annotation, value)
     assert (got, type(got)) == (expected, type(expected))
     assert formats(system) == {1}
-    assert "hunter2" not in repr(system.rows())
-
-
-def test_an_iterable_comes_back_with_its_items(system):
-    assert list(carried(system, Iterable[int], (n for n in range(3)))[0]) == [0, 1, 2]
-    assert [type(item) for item in carried(system, Iterable[Approved | Rejected], [Rejected()])[0]] == [
-        Rejected
-    ]
 
 
 def looped():

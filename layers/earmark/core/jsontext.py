@@ -2,15 +2,17 @@
 
 import hashlib
 import json
-import math
 import sys
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, NoReturn
 
 from earmark.core import bounds
 from earmark.core.errors import Invalid, Refusal, TooLarge
 
 _TOO_DEEP = f"The JSON is nested more than {bounds.NESTING_LEVELS} levels deep."
+_CONTAINERS = (dict, list)
+_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 
 
 class Number(float):
@@ -34,22 +36,21 @@ def parse(data: bytes, *, envelope_levels: int = 0, blank_is_null: bool = False)
         raise Invalid(_TOO_DEEP) from None
     except ValueError:
         raise Invalid(f"An integer has more than {sys.get_int_max_str_digits()} digits.") from None
-    _check_values(value, bounds.NESTING_LEVELS + envelope_levels)
+    _checked(value, bounds.NESTING_LEVELS + envelope_levels)
     return value
 
 
 def check_payload(what: str, value: Any) -> None:
     try:
-        _check_values(value, bounds.NESTING_LEVELS)
+        size = len(_checked(value, bounds.NESTING_LEVELS))
     except Invalid as invalid:
         raise Invalid(f"{what} cannot be stored. {invalid.detail}") from None
-    size = len(dump(value))
     if size > bounds.PAYLOAD_BYTES:
         raise TooLarge(f"{what} is {size:,} bytes of JSON; the limit is 1 MiB ({bounds.PAYLOAD_BYTES:,}).")
 
 
 def dump(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False).encode()
+    return _ENCODER.encode(value).encode()
 
 
 def digits(number: float) -> str:
@@ -73,6 +74,11 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
+def check_digestible(value: Any) -> None:
+    """Raise what `digest` would."""
+    json.dumps(value)
+
+
 def _whole_numbers(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _whole_numbers(item) for key, item in value.items()}
@@ -81,19 +87,31 @@ def _whole_numbers(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _check_values(value: Any, levels: int) -> None:
-    if isinstance(value, dict | list):
-        if levels == 0:
-            raise Invalid(_TOO_DEEP)
-        for item in [*value, *value.values()] if isinstance(value, dict) else value:
-            _check_values(item, levels - 1)
-    elif isinstance(value, float) and not math.isfinite(value):
-        raise Invalid("A number is NaN, infinite or too large for a float, and JSON has no such value.")
-    elif isinstance(value, str) and not value.isascii():
-        try:
-            value.encode()
-        except UnicodeEncodeError:
-            raise Invalid("A string holds a lone surrogate, which is not valid Unicode.") from None
+def _checked(value: Any, levels: int) -> bytes:
+    """The value as text, if every parser would read that alike."""
+    try:
+        text = dump(value)
+    except RecursionError:
+        raise Invalid(_TOO_DEEP) from None
+    except UnicodeEncodeError:
+        raise Invalid("A string holds a lone surrogate, which is not valid Unicode.") from None
+    except ValueError as error:
+        if "Out of range float" not in str(error):
+            raise
+        raise Invalid(
+            "A number is NaN, infinite or too large for a float, and JSON has no such value."
+        ) from None
+    level = [value] if isinstance(value, dict | list) and text.count(b"[") + text.count(b"{") > levels else []
+    for _ in range(levels):
+        if not level:
+            return text
+        inside = chain.from_iterable(
+            each.values() if isinstance(each, dict) else each for each in level if each
+        )
+        level = [part for part in inside if isinstance(part, _CONTAINERS)]
+    if level:
+        raise Invalid(_TOO_DEEP)
+    return text
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -25,6 +25,8 @@ class Arguments:
     values: Mapping[str, Validated[Any]]
     layout: Callable[[dict[str, Any]], Any] = dict
     """How format 1 arranges their fingerprints."""
+    as_pydantic: bool = False
+    """Whether the values are as pydantic alone validates them."""
 
     @classmethod
     def listed(cls, name: str, codec: Codec[Any], value: Any, **plain: Any) -> "Arguments":
@@ -40,14 +42,17 @@ class Arguments:
     def digest(self) -> str | None:
         """None if format 1 has no way to write them."""
         try:
-            fingerprints = {name: v.codec.fingerprint(v.plain) for name, v in self.values.items()}
+            fingerprints = {
+                name: v.codec.fingerprint(v.value, as_pydantic=self.as_pydantic)
+                for name, v in self.values.items()
+            }
         except Invalid:
             return None
         return jsontext.digest(self.layout(fingerprints))[:16]
 
     @cached_property
     def given(self) -> dict[str, list[Any]]:
-        return {name: v.codec.given(v.value) for name, v in self.values.items()}
+        return {name: v.codec.given(v.value, as_pydantic=self.as_pydantic) for name, v in self.values.items()}
 
     @cached_property
     def given_digests(self) -> dict[str, list[str]]:
@@ -67,18 +72,30 @@ class Arguments:
 
     def mismatch(self, row: Operation) -> str | None:
         """How they differ from the row's, in words. None if they do not."""
-        if self.digest == row.arguments_digest:
+        if (names := self.differing(row)) is None or self._match_as_pydantic(row):
             return None
-        if row.given_digests is None:
-            names = list(self.values) if len(self.values) == 1 else []
-        else:
-            recorded, now = json.loads(row.given_digests), self.given_digests
-            names = [
-                name for name in recorded | now if set(recorded.get(name, ())).isdisjoint(now.get(name, ()))
-            ]
-            if not names:
-                return None
         which = (
             f": {', '.join(map(repr, names))} {'differs' if len(names) == 1 else 'differ'}" if names else ""
         )
         return f"other arguments than it was recorded with{which}."
+
+    def differing(self, row: Operation) -> list[str] | None:
+        """Those that are known to differ from the row's. None if they all match."""
+        if self.digest == row.arguments_digest:
+            return None
+        if row.given_digests is None:
+            return list(self.values) if len(self.values) == 1 else []
+        recorded, now = json.loads(row.given_digests), self.given_digests
+        names = [name for name in recorded | now if set(recorded.get(name, ())).isdisjoint(now.get(name, ()))]
+        return names or None
+
+    def _match_as_pydantic(self, row: Operation) -> bool:
+        """Rows of earlier versions have the digests of what pydantic alone made of the arguments."""
+        try:
+            plain = {
+                name: v._replace(value=v.codec.validated_by_pydantic(v.given))
+                for name, v in self.values.items()
+            }
+            return Arguments(plain, self.layout, as_pydantic=True).differing(row) is None
+        except Invalid:
+            return False

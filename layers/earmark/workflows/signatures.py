@@ -28,6 +28,8 @@ def workflow_spec(function: Callable[..., Any], name: str, on_event: str | None,
     if optional and input_type is not Any:
         input_type = typing.Optional[input_type]  # noqa: UP045
 
+    returns = _resolved(signature.return_annotation, function, what)
+
     def call(ctx: object, input: object) -> Any:
         return function(ctx, input) if takes_input and not (optional and input is None) else function(ctx)
 
@@ -37,8 +39,8 @@ def workflow_spec(function: Callable[..., Any], name: str, on_event: str | None,
         line=line,
         call=call,
         takes_input=takes_input,
-        input=Codec(input_type, f"The input of {name!r}", keeps_secrets=True),
-        output=Codec(_resolved(signature.return_annotation, function, what), f"The output of {name!r}"),
+        input=Codec(input_type, f"The input of {name!r}"),
+        output=Codec(returns, f"The output of {name!r}", reads_only_its_own=True),
         on_event=on_event,
     )
 
@@ -66,9 +68,8 @@ def step_spec(function: Callable[..., Any], name: str, retry: Retry, line: int, 
         elif parameter.kind is parameter.VAR_KEYWORD:
             annotation = dict[str, annotation]  # type: ignore[valid-type]
         codecs[parameter.name] = Codec(annotation, f"The argument {parameter.name!r} of {name!r}")
-    output: Codec[Any] = Codec(
-        _resolved(signature.return_annotation, function, what), f"The result of {name!r}"
-    )
+    returns = _resolved(signature.return_annotation, function, what)
+    output: Codec[Any] = Codec(returns, f"The result of {name!r}", reads_only_its_own=True)
     return StepSpec(name, function, line, retry, signature, codecs, output, **options)
 
 

@@ -9,15 +9,18 @@ from earmark.core.jsontext import Number
 
 @dataclass(frozen=True)
 class Encoded:
-    """Most values need no marks. Those that do have some of these.
+    """A value has those of these marks that it needs, and most results need none.
 
-    | Mark      | Holds                                                                          |
-    |-----------|--------------------------------------------------------------------------------|
-    | `value`   | How to make the value from what its JSON decodes to. See `marks`.              |
-    | `misread` | True if the JSON alone decodes to an unequal value, or not at all.             |
-    | `sent`    | The whole value by its own classes, for an event's receiver that has them too. |
-    | `digits`  | The numbers of an event from outside, where a float does not keep their digits. |
-    | `shown`   | Where people see other JSON: computed fields added, and secrets masked.        |
+    | Mark        | Holds                                                                           |
+    |-------------|---------------------------------------------------------------------------------|
+    | `value`     | How to make the value from what its JSON decodes to. See `marks`.               |
+    | `misread`   | True if the JSON alone decodes to an unequal value, or not at all.              |
+    | `unmatched` | The keys in which the JSON differs from what its type writes. See `renames`.    |
+    | `fields`    | The number and checksum of the type's fields, if it has a TypedDict.           |
+    | `sent`      | The whole value by its own classes, for an event's receiver that has them too.  |
+    | `untyped`   | An event's bytes and secrets, for any other receiver.                           |
+    | `digits`    | The numbers of an event from outside, where a float does not keep their digits. |
+    | `shown`     | Where people see other JSON: computed fields added, and secrets masked.         |
     """
 
     json: Any
@@ -46,7 +49,14 @@ class Encoded:
 
     def only_to_show(self) -> "Encoded":
         """Without the marks that only decoding needs, for a value that no workflow will be given."""
-        return Encoded(self.json, {name: mark for name, mark in self.marks.items() if name == "shown"})
+        return self._with_only("shown")
+
+    def without_type(self) -> "Encoded":
+        """An event's payload, for a receiver that declares no type."""
+        return self._with_only("shown", "untyped")
+
+    def _with_only(self, *names: str) -> "Encoded":
+        return Encoded(self.json, {name: mark for name, mark in self.marks.items() if name in names})
 
 
 def _spelled(data: Any) -> Any:

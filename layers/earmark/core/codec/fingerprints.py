@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from earmark.core import jsontext
-from earmark.core.codec import marks
+from earmark.core.codec import parts
+from earmark.core.codec.mistakes import Unstorable
 
 
 def given(value: Any, data: Any, *, with_fixed_defaults: bool) -> Any:
@@ -21,22 +22,24 @@ def given(value: Any, data: Any, *, with_fixed_defaults: bool) -> Any:
     def of(part: Any, part_data: Any) -> Any:
         return given(part, part_data, with_fixed_defaults=with_fixed_defaults)
 
+    if type(value) in parts.SCALARS:
+        return data
     if isinstance(value, Iterator):
-        raise marks.Unstorable("an iterator can be read only once, so pass a list")
-    if marks.is_root_model(value):
+        raise Unstorable("an iterator can be read only once, so pass a list")
+    if parts.is_root_model(value):
         return of(value.root, data)
-    if isinstance(data, dict) and marks.is_record(value):
-        fields = marks.fields_of(value, type(value))
-        parts = {name: of(fields.get(name), part) for name, part in data.items()}
+    if isinstance(data, dict) and parts.is_record(value):
+        fields = parts.fields_of(value, type(value))
+        found = {name: of(fields.get(name), part) for name, part in data.items()}
         return {
-            name: part for name, part in parts.items() if _was_given(value, name, part, with_fixed_defaults)
+            name: part for name, part in found.items() if _was_given(value, name, part, with_fixed_defaults)
         }
     if isinstance(data, dict) and isinstance(value, Mapping) and len(value) == len(data):
         in_order = zip(data.items(), value.values(), strict=True)
         return {key: of(value.get(key, item), part) for (key, part), item in in_order}
-    if isinstance(data, list) and isinstance(value, marks.SEQUENCES + marks.SETS) and len(value) == len(data):
+    if isinstance(data, list) and isinstance(value, parts.SEQUENCES + parts.SETS) and len(value) == len(data):
         items = [of(*pair) for pair in zip(value, data, strict=True)]
-        return sorted(items, key=jsontext.digest) if isinstance(value, marks.SETS) else items
+        return sorted(items, key=jsontext.digest) if isinstance(value, parts.SETS) else items
     return data
 
 

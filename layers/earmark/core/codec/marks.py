@@ -9,208 +9,234 @@ an object has some of these keys:
 | `json`         | With `is`, the JSON that the class reads. Alone, the value itself.                    |
 | `items`        | A mark for each item of a new collection. A mapping has two each: key, then value.    |
 | `fields`       | A mark for each field of a new record that cannot be read from JSON.                  |
+| `zone`         | The name of a datetime's or a time's zone, and its `fold`.                            |
 | `member`       | The union's member. It is what the JSON decodes to today, but the union may change.   |
 | `parts`        | Marks for the fields, keys or indexes that differ.                                    |
 | `set`, `unset` | The corrections to a model's `model_fields_set`.                                      |
 """
 
-import dataclasses
 import json
 import math
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
+from functools import cache
 from typing import Any
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from pydantic import PydanticUserError, Secret, SecretBytes, SecretStr
+from pydantic_core import to_json
 
-from earmark.core.codec import shapes
+from earmark.core.codec import dates, parts, shapes, untyped
+from earmark.core.codec.mistakes import Unstorable
+from earmark.core.codec.parts import COLLECTIONS, SCALARS, SECRETS, SEQUENCES, SETS
 from earmark.core.codec.shapes import Shape
 
 Mark = Any
 
 MISSING: Any = object()
 """Stands for the decoded value where there is none."""
-SECRETS = (SecretStr, SecretBytes, Secret)
-SEQUENCES = (list, tuple, deque)
-SETS = (set, frozenset)
-COLLECTIONS: tuple[type, ...] = (*SEQUENCES, *SETS, dict, OrderedDict, Counter, defaultdict)
 
-_SCALARS = (str, int, bool, float, type(None))
+_NODE_TYPES = {list: "list", tuple: "tuple", set: "set", frozenset: "frozenset"}
 
 
-class Unstorable(Exception):
-    """A part of a value that no mark can bring back."""
-
-    def __init__(self, problem: str) -> None:
-        self.problem = problem
-        self.path: list[str] = []
-
-    def inside(self, name: object) -> "Unstorable":
-        self.path.insert(0, str(name))
-        return self
-
-
-class Marker:
-    def __init__(self, keeps_secrets: bool) -> None:
-        self.keeps_secrets = keeps_secrets
-        """If not, a secret comes back masked."""
-
-    def difference(self, value: Any, decoded: Any, shape: Shape) -> Mark:
-        """The mark that turns `decoded` into `value`. With MISSING, it describes the whole value."""
-        if type(value) is type(decoded) and type(value) in _SCALARS and value == decoded:
-            return {}
-        if shape.loose:
-            return _as_json(value, decoded)
-        if isinstance(value, Iterator) and decoded is not MISSING:
-            return {}
-        if isinstance(decoded, Iterator):  # As pydantic reads an Iterable. Only a list can be repaired.
-            changed = changes_value(self.difference(value, list(decoded), shape))
-            return self.difference(value, MISSING, shape) if changed else {}
-        cls = _declared_class(value, shape)
+def difference(value: Any, decoded: Any, shape: Shape) -> Mark:
+    """The mark that turns `decoded` into `value`. With MISSING, it describes the whole value."""
+    if type(value) is type(decoded) and type(value) in SCALARS and value == decoded:
+        return {}
+    if not shape.loose:
+        cls = _kept_class(value, shape)
         if cls is not type(decoded) and type(value) is not type(decoded):
-            value = value if cls in shape.records else shape.converted(value)
-            cls = _declared_class(value, shape)
-        if is_record(value):
-            return self._record(value, decoded, cls, shape)
-        if isinstance(value, COLLECTIONS):
-            return self._collection(value, decoded, cls, shape)
-        return self._leaf(value, decoded, shape)
+            value = value if _is_declared_record(value, shape) else shape.converted(value)
+        return _as_member(value, decoded, shape)
+    if not shape.is_any and _may_be_member(value, shape):
+        with suppress(Unstorable):
+            return _as_member(value, decoded, shape)
+    return _as_untyped(value, decoded, shape)
 
-    def _record(self, value: Any, decoded: Any, cls: type, shape: Shape) -> Mark:
-        if type(decoded) in (cls, type(value)):
-            ambiguous = len(shape.records) > 1 and shape.smart_unions
-            return self._fields(value, decoded, shape) | (
-                {"member": label(type(decoded))} if ambiguous else {}
-            )
+
+def _as_member(value: Any, decoded: Any, shape: Shape) -> Mark:
+    if isinstance(value, COLLECTIONS) and not parts.is_record(value):
+        return _collection(value, decoded, _kept_class(value, shape), shape)
+    if parts.is_record(value):
+        return _record(value, decoded, _kept_class(value, shape), shape)
+    return _leaf(value, decoded, shape)
+
+
+def _as_untyped(value: Any, decoded: Any, shape: Shape) -> Mark:
+    made_by_validator = type(value) is type(decoded) and not isinstance(value, (*SCALARS, list, dict))
+    if made_by_validator or (shape.is_any and parts.equal(value, decoded)):
+        return {}
+    kept = untyped.kept(value)
+    if isinstance(kept, untyped.KEPT):
+        return _leaf(kept, decoded, self_described())
+    if parts.same(kept, decoded):
+        return {}
+    if any(isinstance(part, untyped.KEPT) for part in parts.within(kept)):
+        return _collection(kept, decoded if shape.is_any else MISSING, type(kept), shapes.of_class(Any))
+    return {"json": kept}
+
+
+def _record(value: Any, decoded: Any, cls: type, shape: Shape) -> Mark:
+    if type(decoded) in (cls, type(value)):
+        ambiguous = len(shape.records) > 1 and shape.has_union
+        return _fields(value, decoded, shape) | ({"member": label(type(decoded))} if ambiguous else {})
+    if not _is_declared_record(value, shape):
+        raise Unstorable(f"a {cls.__name__} is not of the declared type")
+    try:
         if cls not in shape.records:
-            raise Unstorable(f"a {cls.__name__} is not of the declared type")
+            shapes.of_class(cls)
+    except PydanticUserError:
+        raise Unstorable(f"a {cls.__name__} has a field that pydantic cannot turn into JSON") from None
+    try:
+        adapter = shapes.adapter_of(cls)
+        text = adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False)
+        decoded = adapter.validate_json(text)
+    except Exception:
+        fields = _field_marks(value, {}, cls, shape)
+        unset = sorted(fields.keys() - value.model_fields_set) if parts.is_model(value) else []
+        return {"is": label(cls), "fields": fields} | ({"unset": unset} if unset else {})
+    return {"is": label(cls), "json": json.loads(text)} | _fields(value, decoded, shape)
+
+
+def _fields(value: Any, decoded: Any, shape: Shape) -> dict[str, Any]:
+    cls = type(decoded)
+    found = _field_marks(value, parts.fields_of(decoded, cls), cls, shape)
+    mark = _with_parts(found)
+    if parts.is_model(value) and value.model_fields_set != decoded.model_fields_set:
+        explicit = value.model_fields_set & parts.fields_of(value, cls).keys()
+        mark["set"] = sorted(explicit - decoded.model_fields_set)
+        mark["unset"] = sorted(decoded.model_fields_set - explicit)
+    return {key: entry for key, entry in mark.items() if entry}
+
+
+def _field_marks(value: Any, decoded: dict[str, Any], cls: type, shape: Shape) -> dict[str, Mark]:
+    found = {}
+    for name, part in parts.fields_of(value, cls).items():
         try:
-            adapter = shapes.adapter_of(cls)
-            text = adapter.dump_json(value, by_alias=True, round_trip=True, warnings=False)
-            decoded = adapter.validate_json(text)
-        except Exception:
-            fields = {
-                name: self._part(name, part, MISSING, shape.field(cls, name))
-                for name, part in fields_of(value, cls).items()
-            }
-            unset = sorted(fields.keys() - value.model_fields_set) if isinstance(value, BaseModel) else []
-            return {"is": label(cls), "fields": fields} | ({"unset": unset} if unset else {})
-        return {"is": label(cls), "json": json.loads(text)} | self._fields(value, decoded, shape)
+            found[name] = _part(name, part, decoded.get(name, MISSING), shape.field(cls, name))
+        except Unstorable:
+            # Such as a client or a lock, which the model itself says to leave out.
+            if not parts.is_excluded(cls, name):
+                raise
+    return found
 
-    def _fields(self, value: Any, decoded: Any, shape: Shape) -> dict[str, Any]:
-        cls, parts = type(decoded), {}
-        given, found = fields_of(value, cls), fields_of(decoded, cls)
-        for name, part in given.items():
-            try:
-                parts[name] = self._part(name, part, found.get(name, MISSING), shape.field(cls, name))
-            except Unstorable:
-                # Such as a client or a lock, which the model itself says to leave out.
-                if not getattr(getattr(cls, "__pydantic_fields__", {}).get(name), "exclude", False):
-                    raise
-        mark = _with_parts(parts)
-        if isinstance(value, BaseModel):
-            explicit = value.model_fields_set & given.keys()
-            mark["set"] = sorted(explicit - decoded.model_fields_set)
-            mark["unset"] = sorted(decoded.model_fields_set - explicit)
-        return {key: entry for key, entry in mark.items() if entry}
 
-    def _collection(self, value: Any, decoded: Any, cls: type, shape: Shape) -> Mark:
-        if isinstance(value, dict) and shape.keys.loose:
-            value = dict(zip(_json_keys(value), value.values(), strict=True))
-        same_class = type(decoded) is cls
-        if same_class and len(decoded) == len(value):
-            if isinstance(value, SEQUENCES):
-                pairs = enumerate(zip(value, decoded, strict=True))
-                return _with_parts({str(n): self._part(n, a, b, shape.item(n)) for n, (a, b) in pairs})
-            if isinstance(value, dict) and (parts := self._entries(value, decoded, shape)) is not None:
-                return _with_parts(parts)
-        items = self._items(value, shape)
-        if same_class and isinstance(value, SETS):
-            as_decoded = self._items(decoded, shape)
-            if sorted(map(json.dumps, items)) == sorted(map(json.dumps, as_decoded)):
-                return {}
-        return {"is": label(cls), "items": items}
+def _collection(value: Any, decoded: Any, cls: type, shape: Shape) -> Mark:
+    if isinstance(value, dict) and shape.keys.is_any and any(type(key) is not str for key in value):
+        value = dict(zip(untyped.keys_as_text(value), value.values(), strict=True))
+    same_class = type(decoded) is cls
+    if same_class and len(decoded) == len(value):
+        if isinstance(value, SEQUENCES):
+            pairs = enumerate(zip(value, decoded, strict=True))
+            return _with_parts({str(n): _part(n, a, b, shape.item(n)) for n, (a, b) in pairs})
+        if isinstance(value, dict) and (entries := _entries(value, decoded, shape)) is not None:
+            return _with_parts(entries)
+    items = _items(value, shape)
+    hashed = items if isinstance(value, SETS) else items[::2] if isinstance(value, dict) else []
+    if any(
+        isinstance(mark, dict) and mark.keys() == {"json"} and isinstance(mark["json"], list | dict)
+        for mark in hashed
+    ):
+        raise Unstorable("a key or a set's item would come back as a list or a dict")
+    if same_class and isinstance(value, SETS):
+        as_decoded = _items(decoded, shape)
+        if sorted(map(json.dumps, items)) == sorted(map(json.dumps, as_decoded)):
+            return {}
+    return {"is": label(cls), "items": items}
 
-    def _entries(self, value: Any, decoded: Any, shape: Shape) -> dict[str, Mark] | None:
-        """The marks for a mapping's values, by key if that is text and else by index. None if keys differ."""
-        if all(type(key) is str for key in [*value, *decoded]):
-            if value.keys() != decoded.keys():
-                return None
-            return {key: self._part(key, part, decoded[key], shape.entry(key)) for key, part in value.items()}
-        pairs = list(zip(value, decoded, strict=True))
-        if any(self._part(key, key, other, shape.keys) != {} for key, other in pairs):
+
+def _entries(value: Any, decoded: Any, shape: Shape) -> dict[str, Mark] | None:
+    """The marks for a mapping's values, by key if that is text and else by index. None if keys differ."""
+    if all(type(key) is str for key in [*value, *decoded]):
+        if value.keys() != decoded.keys():
             return None
-        return {
-            str(index): self._part(key, value[key], decoded[other], shape.entry(key))
-            for index, (key, other) in enumerate(pairs)
-        }
+        return {key: _part(key, part, decoded[key], shape.entry(key)) for key, part in value.items()}
+    pairs = list(zip(value, decoded, strict=True))
+    if any(_part(key, key, other, shape.keys) != {} for key, other in pairs):
+        return None
+    return {
+        str(index): _part(key, value[key], decoded[other], shape.entry(key))
+        for index, (key, other) in enumerate(pairs)
+    }
 
-    def _items(self, value: Any, shape: Shape) -> list[Mark]:
-        if not isinstance(value, dict):
-            return [self._part(index, item, MISSING, shape.item(index)) for index, item in enumerate(value)]
-        entries = (((key, shape.keys), (part, shape.entry(key))) for key, part in value.items())
-        return [self._part(entry[0][0], part, MISSING, at) for entry in entries for part, at in entry]
 
-    def _leaf(self, value: Any, decoded: Any, shape: Shape) -> Mark:
-        if type(decoded) is type(value) and self._equal(value, decoded):
-            return {}
-        if type(value) in _SCALARS and (not isinstance(value, float) or math.isfinite(value)):
-            return value
-        kept = [
-            (data, leaf)
-            for data in self._spellings(value, shape)
-            for leaf in leaves(data, shape)
-            if isinstance(value, type(leaf)) and self._equal(value, leaf)
-        ]
-        if not kept:
-            back = "" if decoded is MISSING else f", and would come back as another {type(decoded).__name__}"
-            raise Unstorable(f"a {type(value).__name__} has no exact JSON form{back}")
-        # A subclass is narrowed to the declared class, unless it is itself declared.
-        data, leaf = max(kept, key=lambda pair: len(type(pair[1]).__mro__))
-        if type(leaf) is type(decoded) and self._equal(leaf, decoded):
-            return {}
-        return {"is": label(type(leaf)), "json": data}
+def _items(value: Any, shape: Shape) -> list[Mark]:
+    if not isinstance(value, dict):
+        return [_part(index, item, MISSING, shape.item(index)) for index, item in enumerate(value)]
+    entries = (((key, shape.keys), (part, shape.entry(key))) for key, part in value.items())
+    return [_part(entry[0][0], part, MISSING, at) for entry in entries for part, at in entry]
 
-    def _spellings(self, value: Any, shape: Shape) -> Iterator[Any]:
-        """A leaf as JSON, in pydantic's usual way and then in each way that the declared type has."""
-        plain = value.get_secret_value() if self.keeps_secrets and isinstance(value, SECRETS) else value
-        with suppress(Exception):
-            yield json.loads(to_json(plain, bytes_mode="base64", inf_nan_mode="strings"))
-        for node in shape.layers:
-            if "serialization" in node:
-                with suppress(Exception):
-                    yield json.loads(shape.serializer(node).to_json(value, round_trip=True, warnings=False))
 
-    def _equal(self, value: Any, other: Any) -> bool:
-        if isinstance(value, SECRETS) and not self.keeps_secrets:
-            return True
-        if isinstance(value, datetime | time):  # The same instant and offset. The zone's name is not kept.
-            return type(other) in (datetime, time, type(value)) and value.isoformat() == other.isoformat()
-        if isinstance(value, Decimal):
-            return str(value) == str(other)
-        incomparable = not isinstance(value, Enum) and not any(
-            "__eq__" in vars(c) for c in type(value).__mro__[:-1]
-        )
-        try:
-            return incomparable or bool(value == other)
-        except Exception:  # As an array's comparison does. The app's own serializer is then trusted.
-            return True
+def _leaf(value: Any, decoded: Any, shape: Shape) -> Mark:
+    if isinstance(value, datetime | time):
+        mark = _plain_leaf(value, decoded, shape)
+        zone = dates.zone_of(value)
+        in_zone = not mark and zone == dates.zone_of(decoded)
+        return mark | {"zone": zone} if zone and not in_zone else mark
+    return _plain_leaf(value, decoded, shape)
 
-    def _part(self, name: object, value: Any, decoded: Any, shape: Shape) -> Mark:
-        try:
-            return self.difference(value, decoded, shape)
-        except Unstorable as error:
-            raise error.inside(name) from None
+
+def _plain_leaf(value: Any, decoded: Any, shape: Shape) -> Mark:
+    if type(decoded) is type(value) and _equal(value, decoded):
+        return {}
+    if type(value) in SCALARS and (not isinstance(value, float) or math.isfinite(value)):
+        return value
+    kept = [
+        (data, leaf)
+        for data in _spellings(value, shape)
+        for leaf in leaves(data, shape)
+        if isinstance(value, type(leaf)) and _equal(value, leaf)
+    ]
+    if not kept:
+        back = "" if decoded is MISSING else f", and would come back as another {type(decoded).__name__}"
+        raise Unstorable(f"a {type(value).__name__} has no exact JSON form{back}")
+    # A subclass is narrowed to the declared class, unless it is itself declared.
+    data, leaf = max(kept, key=lambda pair: len(type(pair[1]).__mro__))
+    if type(leaf) is type(decoded) and _equal(leaf, decoded):
+        return {}
+    return {"is": label(type(leaf)), "json": data}
+
+
+def _spellings(value: Any, shape: Shape) -> Iterator[Any]:
+    """A leaf as JSON, in pydantic's usual way and then in each way that the declared type has."""
+    plain = value.get_secret_value() if isinstance(value, SECRETS) else value
+    with suppress(Exception):
+        yield json.loads(to_json(plain, bytes_mode="base64", inf_nan_mode="strings"))
+    for node in shape.layers:
+        if "serialization" in node:
+            with suppress(Exception):
+                yield json.loads(shape.serializer(node).to_json(value, round_trip=True, warnings=False))
+
+
+def _equal(value: Any, other: Any) -> bool:
+    if isinstance(value, SECRETS):
+        return parts.equal(value.get_secret_value(), other.get_secret_value())
+    if isinstance(value, datetime | time):  # The same instant and offset, once a mark has given it its zone.
+        comparable = type(other) in (datetime, time, type(value))
+        return comparable and value.isoformat() == dates.in_zone(other, dates.zone_of(value)).isoformat()
+    if isinstance(value, Decimal):
+        return str(value) == str(other)
+    incomparable = not isinstance(value, Enum) and not any(
+        "__eq__" in vars(c) for c in type(value).__mro__[:-1]
+    )
+    try:
+        return incomparable or bool(value == other)
+    except Exception:  # As an array's comparison does. The app's own serializer is then trusted.
+        return True
+
+
+def _part(name: object, value: Any, decoded: Any, shape: Shape) -> Mark:
+    try:
+        return difference(value, decoded, shape)
+    except Unstorable as error:
+        raise error.inside(name) from None
 
 
 def changes_value(mark: Mark, *, or_set_fields: bool = False) -> bool:
     """Whether a mark does more than name a union's member and, unless that counts, the unset fields."""
-    if not isinstance(mark, dict) or mark.keys() & {"is", "json"}:
+    if not isinstance(mark, dict) or mark.keys() & {"is", "json", "zone"}:
         return True
     inside = (changes_value(part, or_set_fields=or_set_fields) for part in mark.get("parts", {}).values())
     return (or_set_fields and bool(mark.keys() & {"set", "unset"})) or any(inside)
@@ -218,10 +244,10 @@ def changes_value(mark: Mark, *, or_set_fields: bool = False) -> bool:
 
 def unstorable_at(mark: Mark) -> Unstorable:
     """The error for the first difference that a mark records."""
-    parts = mark.get("parts", {}) if isinstance(mark, dict) and "is" not in mark else {}
-    name = next((name for name, part in parts.items() if changes_value(part, or_set_fields=True)), None)
+    inner = mark.get("parts", {}) if isinstance(mark, dict) and "is" not in mark else {}
+    name = next((name for name, part in inner.items() if changes_value(part, or_set_fields=True)), None)
     return (
-        Unstorable("it would come back changed") if name is None else unstorable_at(parts[name]).inside(name)
+        Unstorable("it would come back changed") if name is None else unstorable_at(inner[name]).inside(name)
     )
 
 
@@ -229,31 +255,10 @@ def label(cls: type) -> str:
     return cls.__name__ if cls.__module__ == "builtins" else f"{cls.__module__}:{cls.__qualname__}"
 
 
-def sequence(cls: Any, items: list[Any]) -> Any:
-    return cls(*items) if hasattr(cls, "_fields") else cls(items)
-
-
-def equal(value: Any, other: Any) -> bool:
-    with suppress(Exception):
-        return bool(value == other)
-    return False
-
-
-def is_record(value: object) -> bool:
-    return isinstance(value, BaseModel) or (dataclasses.is_dataclass(value) and not isinstance(value, type))
-
-
-def is_root_model(value: object) -> bool:
-    """Importing `RootModel` to ask this would build its validator in every cold start."""
-    return isinstance(value, BaseModel) and value.__pydantic_root_model__
-
-
-def fields_of(record: Any, cls: Any) -> dict[str, Any]:
-    """A record's values, for the fields that `cls` declares and the extra ones that it allows."""
-    if not issubclass(cls, BaseModel):
-        return {f.name: getattr(record, f.name) for f in dataclasses.fields(cls) if hasattr(record, f.name)}
-    extra = record.model_extra if cls.model_config.get("extra") == "allow" else None
-    return {name: part for name, part in vars(record).items() if name in cls.model_fields} | (extra or {})
+@cache
+def self_described() -> Shape:
+    """The classes that a mark may name where any type is allowed."""
+    return shapes.of_class(bytes | SecretStr | SecretBytes | Secret[Any] | datetime)
 
 
 def leaves(data: Any, shape: Shape) -> Iterator[Any]:
@@ -264,70 +269,34 @@ def leaves(data: Any, shape: Shape) -> Iterator[Any]:
             yield shape.validator(node).validate_json(text)
 
 
-def _declared_class(value: Any, shape: Shape) -> type:
-    """The nearest of the value's classes that the declared type names."""
-    known = [*shape.records] if is_record(value) else [*shape.named_tuples, *COLLECTIONS]
-    return next((cls for cls in type(value).__mro__ if cls in known), type(value))
+def _kept_class(value: Any, shape: Shape) -> type:
+    """The class that the value comes back as: a record's own, and the nearest known one of a collection."""
+    cls = type(value)
+    if cls in shape.records or cls in SCALARS or cls in (list, dict):
+        return cls
+    if not parts.is_record(value):
+        return next((base for base in cls.__mro__ if base in (*shape.named_tuples, *COLLECTIONS)), cls)
+    # Box[int] is made when that expression first runs, which another process may never do.
+    return getattr(cls, "__pydantic_generic_metadata__", {}).get("origin") or cls
 
 
-def _with_parts(parts: dict[str, Mark]) -> dict[str, Any]:
-    differing = {name: mark for name, mark in parts.items() if mark != {}}
-    return {"parts": differing} if differing else {}
+def _is_declared_record(value: Any, shape: Shape) -> bool:
+    return any(cls in shape.records for cls in type(value).__mro__)
 
 
-def _as_json(value: Any, decoded: Any) -> Mark:
-    """Where any type is allowed, a value comes back as its JSON. Only what JSON would lose is refused."""
-    with suppress(Exception):
-        made_by_validator = type(value) is type(decoded) and not isinstance(value, (*_SCALARS, list, dict))
-        if made_by_validator or value == decoded:
-            return {}
-    _check_nothing_lost(value)
-    if holds_iterator(value):  # Writing the JSON has used it up.
-        if decoded is MISSING:
-            raise Unstorable("an iterator can be read only once")
-        return {}
-    try:
-        data = to_jsonable_python(value, by_alias=True, round_trip=True)
-    except (PydanticSerializationError, UnicodeError):
-        raise Unstorable(f"a {type(value).__name__} has no JSON form") from None
-    return {} if data == decoded else {"json": data}
-
-
-def _check_nothing_lost(value: Any) -> None:
-    if isinstance(value, float) and not math.isfinite(value):
-        raise Unstorable(f"JSON has no {value}")
+def _may_be_member(value: Any, shape: Shape) -> bool:
+    """Whether a union with Any has another member for values of this kind."""
+    if parts.is_record(value):
+        return _is_declared_record(value, shape)
+    types = {member["type"] for member in shape.members}
     if isinstance(value, dict):
-        _json_keys(value)
-    for name, part in parts_of(value):
-        try:
-            _check_nothing_lost(part)
-        except Unstorable as error:
-            raise error.inside(name) from None
+        return "typed-dict" in types or any("values_schema" in member for member in shape.members)
+    if isinstance(value, COLLECTIONS):
+        own = next((name for cls, name in _NODE_TYPES.items() if isinstance(value, cls)), "deque")
+        return bool(types & {own, "generator"}) or type(value) in shape.named_tuples or shape.is_sequence
+    return True
 
 
-def holds_iterator(value: Any) -> bool:
-    return isinstance(value, Iterator) or any(holds_iterator(part) for _, part in parts_of(value))
-
-
-def holds_binary(value: Any) -> bool:
-    """Whether it has bytes that are not UTF-8, which JSON holds only in base64."""
-    if isinstance(value, bytes):
-        return value.decode(errors="ignore").encode() != value
-    return any(holds_binary(part) for _, part in parts_of(value))
-
-
-def parts_of(value: Any) -> Iterator[tuple[Any, Any]]:
-    """The fields, entries or items of a value, each with its name."""
-    if is_record(value):
-        yield from fields_of(value, type(value)).items()
-    elif isinstance(value, Mapping):
-        yield from value.items()
-    elif isinstance(value, SEQUENCES + SETS):
-        yield from enumerate(value)
-
-
-def _json_keys(mapping: dict[Any, Any]) -> list[str]:
-    keys = list(to_jsonable_python(dict.fromkeys(mapping)))
-    if len(keys) < len(mapping):
-        raise Unstorable("two keys are the same in JSON, where every key is text")
-    return keys
+def _with_parts(found: dict[str, Mark]) -> dict[str, Any]:
+    differing = {name: mark for name, mark in found.items() if mark != {}}
+    return {"parts": differing} if differing else {}

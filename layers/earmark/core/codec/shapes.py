@@ -16,6 +16,7 @@ _RESHAPING = ("function-before", "function-wrap")
 _WRAPPERS = (*_RESHAPING, "function-after", "default", "custom-error", "json", "definitions")
 _RECORDS = ("model", "dataclass")
 _NAMED_TUPLES = ("named-tuple", "call")
+_ITEMS = ("list", "tuple", "set", "frozenset", "deque", "generator")
 _EXACT = CoreConfig(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 
 
@@ -42,7 +43,7 @@ class Shape:
     """The types that may stand at one position. A union is taken apart into its members."""
 
     def __init__(self, schemas: Iterable[Schema], definitions: Mapping[str, Schema]) -> None:
-        self._schemas, self._definitions = list(schemas) or [_ANY], definitions
+        self._schemas, self.definitions = list(schemas) or [_ANY], definitions
         self._cache: dict[object, Any] = {}
 
     @classmethod
@@ -50,6 +51,11 @@ class Shape:
         schema: Schema = adapter.core_schema
         definitions = schema["definitions"] if schema["type"] == "definitions" else []
         return cls([schema["schema"] if definitions else schema], {node["ref"]: node for node in definitions})
+
+    @property
+    def schema(self) -> Schema:
+        """Of the shape of a whole type."""
+        return self._schemas[0]
 
     @cached_property
     def layers(self) -> list[Schema]:
@@ -72,8 +78,72 @@ class Shape:
         return any(member["type"] == "any" for member in self.members)
 
     @cached_property
+    def is_any(self) -> bool:
+        """Whether it is loose, and has no other member."""
+        return all(member["type"] in ("any", "none") for member in self.members) and self.loose
+
+    @cached_property
     def has_validator(self) -> bool:
-        return any(node["type"].startswith("function-") for node in self.layers)
+        """Of the app's, and other than a record's own, which is the one with a `ref`."""
+        nodes = [node for node in self.layers if node["type"].startswith("function-") and "ref" not in node]
+        return not all(_is_pydantics(node["function"]["function"]) for node in nodes)
+
+    @cached_property
+    def takes_items(self) -> bool:
+        return any(member["type"] in _ITEMS + _NAMED_TUPLES for member in self.members)
+
+    @cached_property
+    def is_sequence(self) -> bool:
+        """Whether a member is a Sequence, which takes a tuple as well as a list."""
+        either = [node for node in self.layers if node["type"] == "json-or-python"]
+        return any(node["json_schema"]["type"] == "list" for node in either)
+
+    @cached_property
+    def takes_objects(self) -> bool:
+        """Whether it may take an instance of a class that the schema does not describe."""
+        opaque = ("is-instance", "function-plain", "json-or-python", *_RESHAPING)
+        return any(node["type"] in opaque for node in self.layers)
+
+    @cached_property
+    def takes_any_key(self) -> bool:
+        return self.loose or any("values_schema" in m or m["type"] == "dict" for m in self.members)
+
+    @cached_property
+    def keys_read(self) -> set[str | int]:
+        """The keys of a JSON object at which some member looks for a field."""
+        return {
+            path[0] for m in self.members for field in self.fields(m).values() for path in field.read_from
+        }
+
+    @cached_property
+    def tags(self) -> dict[str | int, list[str]]:
+        """The texts that a lone record or TypedDict allows at each key where it has a Literal."""
+        (member, *others), found = self.members, {}
+        inner = self._shape([member["schema"]]).layers if member["type"] in _RECORDS else []
+        if (
+            others
+            or member.get("custom_init")
+            or any(node["type"] in _RESHAPING for node in self.layers + inner)
+        ):
+            return {}
+        for field in self.fields(member).values():
+            node = field.schema["schema"] if field.schema["type"] == "default" else field.schema
+            plain = len(field.read_from) == len(field.read_from[0]) == 1 and "on_error" not in field.schema
+            if plain and node["type"] == "literal" and all(type(text) is str for text in node["expected"]):
+                found[field.read_from[0][0]] = node["expected"]
+        return found
+
+    @cached_property
+    def misnamed(self) -> list[Field]:
+        """The fields that are written under a key at which no member looks."""
+        fields = [field for member in self.members for field in self.fields(member).values()]
+        return [field for field in fields if field.written_as not in self.keys_read]
+
+    @cached_property
+    def looks_at_other_fields(self) -> bool:
+        """Whether a validator in it may ask for the other fields of the record that this position is in."""
+        nodes = _nodes(self._schemas, within_records=False)
+        return any(node.get("type") == "with-info" for node in nodes)
 
     @cached_property
     def records(self) -> dict[type, Schema]:
@@ -85,27 +155,36 @@ class Shape:
         return [m.get("cls") or m["function"] for m in self.members if m["type"] in _NAMED_TUPLES]
 
     @cached_property
-    def smart_unions(self) -> list[Schema]:
-        """The unions whose member pydantic guesses, where no validator of the app's has a say before it."""
-        unions = []
-        for node in self.layers:
-            if node["type"] in _RESHAPING:
-                break
-            if node["type"] == "union" and node.get("mode", "smart") == "smart":
-                unions.append(node)
-        return unions
+    def has_union(self) -> bool:
+        """Whether pydantic guesses the member. It does not where there is a discriminator."""
+        return any(node["type"] == "union" for node in self.layers)
 
     @cached_property
     def node_types(self) -> set[str]:
         """The types of all nodes at any depth, so that a walk with nothing to find can be skipped."""
-        return {
-            name for node in _nodes([self._schemas, list(self._definitions.values())]) for name in _tags(node)
-        }
+        return {name for node in self._every_node for name in _tags(node)}
 
-    def reshapes(self, member: Schema | None) -> bool:
-        """Whether a validator sees the JSON first, so that the value's parts need not match the JSON's."""
-        inner = self._shape([member["schema"]]).layers if member else []
-        return any(node["type"] in _RESHAPING for node in self.layers + inner)
+    @cached_property
+    def former_names(self) -> set[str | int]:
+        """Every key, at any depth, that a field is read from by an alias."""
+        aliases = (node["validation_alias"] for node in self._every_node if "alias" in _tags(node))
+        return {key for alias in aliases for path in _paths(alias) for key in path[:1]}
+
+    @cached_property
+    def field_names(self) -> list[str]:
+        """Of all records and TypedDicts, at any depth. A name is there once for each that has it."""
+        owners = {
+            node.get("ref") or node.get("model_name") or node.get("dataclass_name"): node["fields"]
+            for node in self._every_node
+            if node.get("type") in ("model-fields", "dataclass-args", "typed-dict")
+        }
+        return sorted(
+            each if isinstance(each, str) else each["name"] for fields in owners.values() for each in fields
+        )
+
+    @cached_property
+    def _every_node(self) -> list[Schema]:
+        return list(_nodes([self._schemas, list(self.definitions.values())]))
 
     def fields(self, member: Schema) -> dict[str, Field]:
         key = ("fields", id(member))
@@ -116,30 +195,56 @@ class Shape:
 
     def field(self, cls: type, name: str) -> "Shape":
         """The shape of a record's field, or of an extra one."""
+        if (cls, name) in self._cache:
+            return self._cache[cls, name]  # type: ignore[no-any-return]
         if cls not in self.records:
             return of_class(cls).field(cls, name)
-        field = self.fields(self.records[cls]).get(name)
-        return self._shape([field.schema] if field else self._extras(self.records[cls]))
+        if field := self.fields(self.records[cls]).get(name):
+            return self._cache.setdefault((cls, name), self._shape([field.schema]))  # type: ignore[no-any-return]
+        return self._shape(self._extras(self.records[cls]))
+
+    def declared_field(self, cls: type, name: str) -> "Shape":
+        """The same by the nearest base of `cls` that is a member. It builds no schema for another class."""
+        base = cls if cls in self.records else next((c for c in cls.__mro__ if c in self.records), None)
+        return self.field(base, name) if base else self._shape([])
 
     def item(self, index: int) -> "Shape":
         """The shape of an item of a list, tuple or set."""
-        return self._shape(schema for member in self.members for schema in self._item_schemas(member, index))
+        return self._items[index if index < len(self._items) else -1]
+
+    @cached_property
+    def _items(self) -> list["Shape"]:
+        """By position. The last is for all later positions too."""
+        tuples = [m.get("items_schema", ()) for m in self.members if m["type"] == "tuple"]
+        named = [self.fields(m) for m in self.members if m["type"] in _NAMED_TUPLES]
+        return [
+            self._within(schema for member in self.members for schema in self._item_schemas(member, index))
+            for index in range(1 + max(map(len, tuples + named), default=0))
+        ]
 
     @cached_property
     def keys(self) -> "Shape":
         schemas = [member.get("keys_schema") for member in self.members]
-        return self._shape(schema for schema in schemas if schema)
+        return self._within(schema for schema in schemas if schema)
 
     def entry(self, key: object) -> "Shape":
         """The shape of a mapping's value."""
-        schemas = []
-        for member in self.members:
-            if member["type"] == "typed-dict":
-                field = self.fields(member).get(key) if isinstance(key, str) else None
-                schemas += [field.schema] if field else self._extras(member)
-            elif "values_schema" in member:
-                schemas.append(member["values_schema"])
-        return self._shape(schemas)
+        return self._entries.get(key) or self._entries[None]
+
+    @cached_property
+    def _entries(self) -> dict[object, "Shape"]:
+        """By the keys that TypedDicts declare. None stands for any other."""
+        typed_dicts = [member for member in self.members if member["type"] == "typed-dict"]
+        values = [member["values_schema"] for member in self.members if "values_schema" in member]
+
+        def schemas(member: Schema, key: Any) -> list[Schema]:
+            field = self.fields(member).get(key)
+            return [field.schema] if field else self._extras(member) or [_ANY]
+
+        return {
+            key: self._within([*values, *(each for member in typed_dicts for each in schemas(member, key))])
+            for key in [None, *(key for member in typed_dicts for key in self.fields(member))]
+        }
 
     @cached_property
     def in_json(self) -> "Shape":
@@ -150,6 +255,16 @@ class Shape:
 
     def at_key(self, key: str) -> "Shape":
         """The shape of what a JSON object holds under `key`, whichever member the object turns out to be."""
+        known = key if key in self._keys_found else None
+        if ("at", known) not in self._cache:
+            self._cache["at", known] = self._at_key(known)
+        return self._cache["at", known]  # type: ignore[no-any-return]
+
+    @cached_property
+    def _keys_found(self) -> set[str | int]:
+        return {path[0] for m in self.members for field in self.fields(m).values() for path in field.found_at}
+
+    def _at_key(self, key: str | None) -> "Shape":
         schemas = [member["values_schema"] for member in self.members if "values_schema" in member]
         for member in self.members:
             declared = [
@@ -182,26 +297,21 @@ class Shape:
     def serializer(self, node: Schema) -> SchemaSerializer:
         return self._built(SchemaSerializer, node)  # type: ignore[no-any-return]
 
-    def rotated(self, union: Schema, first: int) -> Schema:
-        """The union with another of its members first."""
-        choices = union["choices"][first:] + union["choices"][:first]
-        return self._cache.setdefault(("rotated", id(union), first), union | {"choices": choices})
-
     def converted(self, value: Any) -> Any:
         """What validation here makes of a Python value, if that is of another class. Else the value.
 
         A dataclass checks nothing, so a field may hold what only fits as JSON, such as a UUID for a `str`.
         """
         results = []
-        for schema in self._schemas + (self.members if self.smart_unions and not self.has_validator else []):
+        for schema in self._schemas + (self.members if self.has_union and not self.has_validator else []):
             with suppress(Exception):
                 results.append(self.validator(schema).validate_python(value))
         if not results and not self.has_validator:
             with suppress(Exception):
                 text = to_json(value, by_alias=True, round_trip=True)
                 results.append(self.validator(self._schemas[0]).validate_json(text))
-        usable = [result for result in results if not isinstance(result, Iterator)]
-        return value if not usable or type(value) in map(type, usable) else usable[0]
+        fits = any(type(result) is type(value) or isinstance(result, Iterator) for result in results)
+        return value if fits or not results else results[0]
 
     def unstorable(self, seen: frozenset[int] = frozenset()) -> str | None:
         """A class that every value here must contain, and that has no JSON form."""
@@ -218,16 +328,20 @@ class Shape:
         handled = any(node["type"] in _RESHAPING or "serialization" in node for node in self.layers)
         return None if handled or not all(causes) else causes[0]
 
+    def _within(self, schemas: Iterable[Schema]) -> "Shape":
+        """The shape of a collection's parts, which are loose if it is."""
+        return self._shape([*schemas, _ANY] if self.loose else schemas)
+
     def _shape(self, schemas: Iterable[Schema]) -> "Shape":
         distinct = {id(schema): schema for schema in schemas}
         if (key := tuple(distinct)) not in self._cache:
-            self._cache[key] = Shape(distinct.values(), self._definitions)
+            self._cache[key] = Shape(distinct.values(), self.definitions)
         return self._cache[key]  # type: ignore[no-any-return]
 
     def _inner(self, node: Schema) -> list[Schema]:
         match node["type"]:
             case "definition-ref":
-                return [self._definitions[node["schema_ref"]]]
+                return [self.definitions[node["schema_ref"]]]
             case "union":
                 return [choice if isinstance(choice, dict) else choice[0] for choice in node["choices"]]
             case "tagged-union":
@@ -279,7 +393,7 @@ class Shape:
     def _built(self, build: Any, node: Schema) -> Any:
         if (build, id(node)) not in self._cache:
             alone = {key: value for key, value in node.items() if key != "ref"}
-            schema = core_schema.definitions_schema(alone, list(self._definitions.values()))
+            schema = core_schema.definitions_schema(alone, list(self.definitions.values()))
             self._cache[build, id(node)] = build(schema, _EXACT)
         return self._cache[build, id(node)]
 
@@ -288,24 +402,34 @@ adapter_of: Callable[[Any], TypeAdapter[Any]] = lru_cache(256)(TypeAdapter)
 
 
 @lru_cache(256)
-def of_class(cls: type) -> Shape:
+def of_class(cls: Any) -> Shape:
     return Shape.of(adapter_of(cls))
 
 
 def _field(name: str, node: Schema, by_name: bool) -> Field:
-    alias = node.get("validation_alias") or name
-    paths: Any = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+    paths = _paths(node.get("validation_alias") or name)
     return Field(
         name, node["schema"], [[name], *paths] if by_name else paths, node.get("serialization_alias") or name
     )
 
 
-def _nodes(tree: Any) -> Iterator[Schema]:
-    if isinstance(tree, dict):
-        yield tree
-    if isinstance(tree, dict | list | tuple):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from _nodes(branch)
+def _is_pydantics(function: Any) -> bool:
+    module = getattr(getattr(function, "func", function), "__module__", None) or ""
+    return module.partition(".")[0] == "pydantic"
+
+
+def _paths(alias: Any) -> list[list[str | int]]:
+    return [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+
+
+def _nodes(tree: Any, *, within_records: bool = True) -> Iterator[Schema]:
+    pending = [tree]
+    while pending:
+        if isinstance(node := pending.pop(), list | tuple):
+            pending += node
+        elif isinstance(node, dict) and (within_records or "ref" not in node):
+            yield node
+            pending += node.values()
 
 
 def _tags(node: Schema) -> Iterator[str]:
@@ -313,5 +437,9 @@ def _tags(node: Schema) -> Iterator[str]:
         yield "excluded"
     if isinstance(node.get("type"), str):
         yield node["type"]
-    if "validation_alias" in node or "serialization_alias" in node:
-        yield "alias"
+        if "validation_alias" in node:
+            yield "alias"
+        if "serialization_alias" in node:
+            yield "written-alias"
+    if node.get("extra_fields_behavior") == "allow":
+        yield "extra"

@@ -1,0 +1,156 @@
+"""A deploy may add a field or remove one. If it does both, the run is interrupted and gets no default."""
+
+import dataclasses
+from datetime import datetime
+from typing import NotRequired
+
+import pytest
+from pydantic import AliasChoices, BaseModel, Field, SecretStr, create_model, model_validator
+from typing_extensions import TypedDict
+
+from earmark import App, Context
+from earmark.workflows import dry_run
+
+app = App()
+
+
+def model(**fields):
+    return create_model("Charge", **{name: (int, default) for name, default in fields.items()})
+
+
+def lenient(**fields):
+    declared = {name: (int, default) for name, default in fields.items()}
+    return create_model("Charge", __config__={"extra": "allow"}, **declared)
+
+
+def dataclass(**fields):
+    declared = [(name, int) if default is ... else (name, int, default) for name, default in fields.items()]
+    return dataclasses.make_dataclass("Charge", declared)
+
+
+def typed_dict(**fields):
+    return TypedDict(
+        "Charge", {name: int if default is ... else NotRequired[int] for name, default in fields.items()}
+    )
+
+
+def version(annotation, value, source="step"):
+    app = App()
+    ask = app.task("ask", returns=annotation)
+
+    @app.step
+    def price() -> annotation:
+        return value
+
+    @app.workflow
+    def flow(ctx: Context, given: annotation | None) -> str:
+        if source != "input":
+            given = ctx.step(price) if source == "step" else ctx.task(ask).result()
+        ctx.event("go").result()
+        return repr(given.key.get_secret_value() if hasattr(given, "key") else given)
+
+    return app
+
+
+def after_deploy(system, old, new, value, source="step"):
+    """The run's output, or why it is interrupted, which `earmark check` must have said before."""
+    system.redeploy(version(old, value, source))
+    run = system.start("flow", value if source == "input" else None)
+    if source == "task":
+        system.complete(system.tasks()[0], value)
+    snapshot = system.request("GET", f"/workflow-instances/{run}/snapshot").checked()
+    system.redeploy(version(new, value, source))
+    foreseen = dry_run.why_interrupted(system.runtime.catalog, dry_run.RunSnapshot.model_validate(snapshot))
+    system.send_event("go")
+    found = system.instance(run)
+    assert (found.sub_status, foreseen) == (
+        ("Interrupted", found.error["message"]) if found.error else ("Finished", None)
+    )
+    return foreseen or found.output
+
+
+@pytest.mark.parametrize("source", ["step", "input", "task"])
+@pytest.mark.parametrize("record", [model, lenient, dataclass, typed_dict])
+def test_a_renamed_field_interrupts_the_run_and_is_named(system, record, source):
+    cause = after_deploy(
+        system, record(id=..., cents=...), record(id=..., amount=0), {"id": 1, "cents": 500}, source
+    )
+    assert "no longer reads 'cents'" in cause
+
+
+@pytest.mark.parametrize("record", [model, lenient, dataclass, typed_dict])
+@pytest.mark.parametrize(
+    "fields", [{"id": ..., "cents": ..., "tip": 0}, {"id": ...}], ids=["added", "removed"]
+)
+def test_adding_a_field_or_removing_one_goes_on_though_the_sender_added_a_key(system, record, fields):
+    sent = {"id": 7, "cents": 500, "unknown": 1}
+    output = after_deploy(system, record(id=..., cents=...), record(**fields), sent, "input")
+    assert "7" in output
+    assert "no longer" not in output
+
+
+class Slot(BaseModel):
+    scheduled_at: datetime
+    dry_run: bool = False
+
+
+def test_a_schedules_input_that_never_matched_its_type_is_no_rename(system):
+    app = App()
+
+    @app.workflow
+    def nightly(ctx: Context, slot: Slot) -> bool:
+        return slot.dry_run
+
+    system.redeploy(app)
+    system.put_schedule("nightly", nightly, "@daily")
+    assert system.output(system.trigger_schedule("nightly")) is False
+
+
+def holding(inner):
+    return create_model("Order", lines=(list[inner | None], ...))
+
+
+class Base(BaseModel): ...
+
+
+class Other(BaseModel):
+    cents: int
+    to: str
+
+
+def test_a_rename_is_found_at_any_depth_in_a_union_and_in_a_subclass(system):
+    old, new = model(cents=...), model(amount=0)
+    assert "'cents'" in after_deploy(system, holding(old), holding(new), {"lines": [None, {"cents": 5}]})
+    mixed = [Other(cents=1, to="a"), old(cents=5)]
+    assert "'cents'" in after_deploy(system, list[Other | old], list[Other | new], mixed)
+
+    value = create_model("Paid", __base__=Base, cents=(int, ...))(cents=5)
+    system.redeploy(version(Base, value))
+    run = system.start("flow")
+    renamed = create_model("Paid", __base__=Base, amount=(int, 0))
+    system.send_event("go", instance_id=run)
+    assert (renamed.__name__, "'cents'" in system.instance(run).error["message"]) == ("Paid", True)
+
+
+class Aliased(BaseModel):
+    amount: int = Field(0, validation_alias=AliasChoices("amount", "cents"))
+
+
+class Migrated(BaseModel):
+    amount: int = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def rename(cls, data):
+        return {"amount": data["cents"]} if "cents" in data else data
+
+
+@pytest.mark.parametrize("new", [Aliased, Migrated])
+def test_a_renamed_field_that_still_reads_its_old_name_goes_on(system, new):
+    assert after_deploy(system, model(cents=...), new, {"cents": 500}) == f"{new.__name__}(amount=500)"
+
+
+def test_a_renamed_secret_is_found_by_its_alias(system):
+    old = create_model("Grant", token=(SecretStr, ...))
+    new = create_model("Grant", key=(SecretStr, Field(validation_alias=AliasChoices("key", "token"))))
+    assert after_deploy(system, old, new, {"token": "hunter2"}) == "'hunter2'"
