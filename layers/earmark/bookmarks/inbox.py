@@ -168,7 +168,7 @@ class Inbox:
             return None
         payload = payloads.load_encoded(event.pk, event.payload)
         try:
-            return payload.only_to_show() if codec.annotation is Any else codec.admit(payload)
+            return payload.without_type() if codec.annotation is Any else codec.admit(payload)
         except Refusal as refusal:
             queued_events.mask(event, payload, codec.masked)
             if event.stage is Stage.KEPT:

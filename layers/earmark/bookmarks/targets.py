@@ -128,7 +128,7 @@ def _close(rt: Runtime, wait: Operation, event: QueuedEvent) -> bool:
         payload = payloads.load_encoded(event.pk, event.payload)
     except payloads.PayloadMissing:  # The event has just been removed.
         return False
-    won = offers.taking(rt, event, offers.closing_with(rt, wait, event, payload.only_to_show())).commit()
+    won = offers.taking(rt, event, offers.closing_with(rt, wait, event, payload.without_type())).commit()
     if wait.reload() and won:
         closing.after_close(rt, wait)
     if won and offers.is_shared(event):
