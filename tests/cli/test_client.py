@@ -4,6 +4,7 @@ import sys
 from datetime import timedelta
 
 import pytest
+from pydantic import SecretStr
 
 from earmark import Client, ConfigurationError, Refusal, StillRunning, Unreachable
 from tests.cli.sample import Claim, Decision, app
@@ -24,6 +25,12 @@ def test_a_run_goes_from_dispatch_to_its_output(client):
     assert client.complete(task.task_id, Decision(approved=True)).outcome == "accepted"
     assert client.wait(task.workflow_instance_id).output == "paid e7"
     assert [entry.name for entry in client.journal(task.workflow_instance_id)] == ["approval", "pay"]
+
+
+def test_a_secret_is_sent_and_not_its_mask(client):
+    assert client.wait(client.dispatch("echo", {"token": SecretStr("hunter2")})).output == {
+        "token": "hunter2"
+    }
 
 
 def test_a_dispatch_whose_replies_are_lost_starts_one_run(client, server, system):

@@ -56,7 +56,7 @@ class Client:
 
     A request that fails on the way is tried up to `attempts` times, where a repeat can have no second
     effect. Lists fetch their pages as they are read. Inputs, payloads and results may be pydantic
-    models or dataclasses; a `SecretStr` in one is sent masked.
+    models or dataclasses; a `SecretStr` in one is sent in clear, and the API masks it where its type says so.
 
     A refusal is raised as a `Refusal`, with the API's `status`, `code` and `detail`; no answer at all,
     as `Unreachable`.

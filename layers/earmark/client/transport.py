@@ -5,20 +5,19 @@ import json
 import random
 import time
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any, Self, TypeVar
 from urllib.parse import urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import urllib3
 from pydantic import BaseModel, ValidationError
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import PydanticSerializationError
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProxyError, SSLError
 
 from earmark.api.wire import Page
 from earmark.core import bounds, errors, jsontext, outbound
 from earmark.core.clock import DAY, SECOND
-from earmark.core.codec import explain
+from earmark.core.codec import explain, untyped
 from earmark.core.errors import ConfigurationError, EarmarkError, Invalid
 
 M = TypeVar("M", bound=BaseModel)
@@ -161,7 +160,7 @@ def _pool(url: str, timeout_seconds: float) -> urllib3.PoolManager:
 def _encode(body: Mapping[str, Any]) -> bytes:
     given = {name: value for name, value in body.items() if value is not None}
     try:
-        return jsontext.dump_with_digits(given, partial(to_jsonable_python, by_alias=True, round_trip=True))
+        return jsontext.dump_with_digits(given, untyped.revealed)
     except (PydanticSerializationError, ValueError, RecursionError) as error:
         raise Invalid(f"The request cannot be written as JSON: {bounds.printable(str(error))}") from None
 

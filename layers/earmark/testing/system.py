@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from earmark.core import bounds, resources
 from earmark.core.catalog import Catalog
+from earmark.core.codec import untyped
 from earmark.core.errors import ConfigurationError
 from earmark.runs import task_tokens
 from earmark.tenants import api_keys, marks
@@ -80,7 +81,7 @@ class System(Deployment):
         """
         sent = {name.lower(): value for name, value in (headers or {}).items()}
         if json is not _NOTHING:
-            body = to_json(json, by_alias=True)
+            body = _as_sent(json)
             sent.setdefault("content-type", "application/json")
         if key is not None and "authorization" not in sent:
             sent["authorization"] = f"ApiKey {self.key(tenant) if key is _NOTHING else key}"
@@ -211,7 +212,7 @@ class System(Deployment):
             raise ConfigurationError(
                 f"No source is named {name!r}. There are: {', '.join(sources) or 'none'}."
             )
-        data = body if isinstance(body, str | bytes) else to_json(body, by_alias=True)
+        data = body if isinstance(body, str | bytes) else _as_sent(body)
         text, queue = data if isinstance(data, str) else data.decode(), self.queues.of_source(name)
         message = self.queues.add(queue, text, None, None, self.clock.now_ms(), message_id)
         if settle:
@@ -383,6 +384,10 @@ class System(Deployment):
         if settle:
             self.settle()
         return reply
+
+
+def _as_sent(value: Any) -> bytes:
+    return to_json(untyped.revealed(value, round_trip=False))
 
 
 def _name(what: str, named: Named, catalog: Catalog) -> str:
