@@ -20,6 +20,7 @@ from benchmarks import (
     parallel,
     search,
     speed,
+    values,
 )
 
 BENCHMARKS = {
@@ -41,6 +42,8 @@ BENCHMARKS = {
     "cold-start": cold_start.cold_start,
     "memory": footprint.memory,
     "replay": footprint.replay,
+    "refusals": values.refusals,
+    "values": values.coding,
     "connections": connections.connections,
     "kit": kit.kit,
     "fairness": neighbours.fairness,

@@ -4,6 +4,8 @@ import os
 import time
 from datetime import timedelta
 
+from pydantic import BaseModel
+
 from benchmarks import effects
 from benchmarks.effects import Order
 from earmark import App, Context, OAuthProvider, Webhook
@@ -135,3 +137,31 @@ def gated_tasks(ctx: Context, count: int) -> int:
 def payments(ctx: Context, count: int) -> int:
     children = [ctx.child(payment, effects.order(number)) for number in range(count)]
     return sum(paid["number"] for paid in ctx.all(*children))
+
+
+class Line(BaseModel, defer_build=True):
+    sku: str
+    name: str
+    count: int
+    cents: int
+    note: str
+
+
+class Discount(BaseModel, defer_build=True):
+    code: str
+
+
+class Basket(BaseModel, defer_build=True):
+    entries: list[Line | Discount]
+
+
+count_lines = app.task("count-lines", returns=list[Line])
+
+
+@app.workflow
+def lines(ctx: Context, given: list[Line]) -> None:
+    ctx.task(count_lines).result()
+
+
+@app.workflow
+def basket(ctx: Context, given: Basket) -> None: ...
