@@ -42,6 +42,10 @@ P = ParamSpec("P")
 
 _MARKS_BYTES = 8 * bounds.PAYLOAD_BYTES
 _REMEDY = "Declare it as a model, a dataclass or another type that JSON can hold."
+_MAY_HOLD_SETS = {
+    *("set", "frozenset", "any", "extra", "dataclass", "typed-dict", "generator", "json-or-python"),
+    *("function-after", "function-plain", "function-wrap", "is-instance"),
+}
 _WRITING: dict[str, Any] = {"by_alias": True, "round_trip": True, "warnings": False}
 
 
@@ -195,7 +199,7 @@ class Codec(Generic[T]):
         with self._writing:
             data = dump(mode="json", exclude_defaults=True)
             jsontext.check_digestible(data)
-        if type(value) in parts.SCALARS:
+        if type(value) in parts.SCALARS or self._shape.node_types.isdisjoint(_MAY_HOLD_SETS):
             return data
         with suppress(Exception):
             value = dump()

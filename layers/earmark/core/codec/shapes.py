@@ -80,7 +80,7 @@ class Shape:
     @cached_property
     def is_any(self) -> bool:
         """Whether it is loose, and has no other member."""
-        return all(member["type"] in ("any", "none") for member in self.members) and self.loose
+        return all(member["type"] == "any" for member in self.members)
 
     @cached_property
     def has_validator(self) -> bool:
@@ -94,9 +94,9 @@ class Shape:
 
     @cached_property
     def is_sequence(self) -> bool:
-        """Whether a member is a Sequence, which takes a tuple as well as a list."""
-        either = [node for node in self.layers if node["type"] == "json-or-python"]
-        return any(node["json_schema"]["type"] == "list" for node in either)
+        """Whether a member takes more than lists, though it is one in the schema: a Sequence, say."""
+        wrapped = any(node["type"] in ("json-or-python", "lax-or-strict") for node in self.layers)
+        return wrapped and any(member["type"] == "list" for member in self.members)
 
     @cached_property
     def takes_objects(self) -> bool:
