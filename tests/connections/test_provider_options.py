@@ -1,6 +1,7 @@
 """The options of `OAuthProvider` for providers that differ: hosts, client credentials, fields and errors."""
 
 import base64
+from contextvars import ContextVar, copy_context
 from urllib.parse import quote
 
 import pytest
@@ -287,3 +288,22 @@ def test_a_success_between_refusals_starts_the_day_again(rig, server):
     for hours in (0, 1, 24):
         rig.reconcile(hours=hours)
     assert rig.state() == ("Active", "provider_error")
+
+
+@pytest.mark.parametrize("option", ["client_secret", "dead_token"])
+def test_a_providers_function_leaves_no_context_variable_behind(rig, server, option):
+    customer, calls = ContextVar("customer", default="nobody"), []
+
+    def function(*reply):
+        calls.append(customer.set("acme"))
+        return None if reply else CLIENT_SECRET
+
+    def refresh():
+        rig.ask()
+        return customer.get()
+
+    rig.deploy(provider(server, **{option: function}))
+    rig.connect()
+    server.faults.append(Answer(400, {"error": "invalid_grant"}))
+    assert copy_context().run(refresh) == "nobody"
+    assert calls

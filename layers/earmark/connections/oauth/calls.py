@@ -6,6 +6,7 @@ A request is built before its call is recorded as started, so that little can fa
 import base64
 import json
 from collections.abc import Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from string import punctuation
 from urllib.parse import quote, urlencode
@@ -152,7 +153,8 @@ def _request(
 
 def _declared_client(provider: OAuthProvider) -> ClientCredentials | Failure:
     try:
-        secret = provider.client_secret() if callable(provider.client_secret) else provider.client_secret
+        declared = provider.client_secret
+        secret = copy_context().run(declared) if callable(declared) else declared
         if not isinstance(secret, str):
             raise TypeError("client_secret returned no string.")
     except Exception as error:

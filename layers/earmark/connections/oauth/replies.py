@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Collection
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl
@@ -135,7 +136,7 @@ def _token_failure(provider: OAuthProvider, reply: Reply, fields: dict[str, Any]
     ):
         return failure
     try:
-        dead = provider.dead_token(reply.status, fields)
+        dead = copy_context().run(provider.dead_token, reply.status, fields)
     except Exception as error:
         telemetry.log_failure("the provider's dead_token function failed", error)
         return failure
