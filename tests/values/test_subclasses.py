@@ -7,7 +7,7 @@ import threading
 from typing import Any, Literal
 
 import pytest
-from pydantic import BaseModel, SecretStr, create_model
+from pydantic import BaseModel, SecretStr, TypeAdapter, create_model
 
 from earmark import App, Context
 from tests.values.journeys import carried, passed
@@ -126,3 +126,9 @@ def test_a_subclass_that_the_app_has_not_defined_interrupts_the_run_and_is_not_i
         True,
         False,
     )
+
+
+def test_a_bare_base_model_as_an_earlier_version_stored_it_is_still_an_argument(system):
+    """That version narrowed any model to BaseModel itself, which has no `__pydantic_fields__`."""
+    bare = TypeAdapter(BaseModel).validate_json("{}")
+    assert [type(seen) for seen in passed(system, BaseModel, lambda: bare)] == [BaseModel, BaseModel]

@@ -34,7 +34,7 @@ def fields_of(record: Any, cls: Any) -> dict[str, Any]:
     if BaseModel not in cls.__mro__:
         return {f.name: getattr(record, f.name) for f in dataclasses.fields(cls) if hasattr(record, f.name)}
     extra = record.model_extra if cls.model_config.get("extra") == "allow" else None
-    declared = cls.__pydantic_fields__
+    declared = getattr(cls, "__pydantic_fields__", ())  # BaseModel itself has none.
     return {name: part for name, part in vars(record).items() if name in declared} | (extra or {})
 
 
