@@ -154,3 +154,40 @@ def test_a_renamed_secret_is_found_by_its_alias(system):
     old = create_model("Grant", token=(SecretStr, ...))
     new = create_model("Grant", key=(SecretStr, Field(validation_alias=AliasChoices("key", "token"))))
     assert after_deploy(system, old, new, {"token": "hunter2"}) == "'hunter2'"
+
+
+@pytest.mark.parametrize(
+    ("now", "state"),
+    [
+        ({"amount": (int, Field(0, exclude=True))}, "Interrupted"),
+        ({"amount": (int, 0)}, "Interrupted"),
+        ({"amount": (int, Field(0, exclude=True, validation_alias="cents"))}, "Finished"),
+        ({}, "Finished"),
+        ({"cents": (int, Field(exclude=True)), "note": (str, "")}, "Finished"),
+    ],
+)
+def test_an_excluded_field_that_is_renamed_does_not_arrive_as_its_default(system, now, state):
+    def deploy(**fields):
+        app, charge = App(), create_model("Charge", memo=(str, Field("", exclude=True)), **fields)
+
+        @app.workflow
+        def flow(ctx: Context, given: charge) -> None:
+            ctx.event("go").result()
+            assert getattr(given, "amount", 5) == 5 or state == "Interrupted"
+
+        @app.step
+        def make() -> charge:
+            return charge(cents=5)
+
+        @app.workflow
+        def stepping(ctx: Context) -> None:
+            flow(ctx, ctx.step(make))
+
+        system.redeploy(app)
+
+    deploy(cents=(int, Field(exclude=True)))
+    runs = [system.start("flow", {"cents": 5}), system.start("stepping")]
+    deploy(**now)
+    for run in runs:
+        system.send_event("go", instance_id=run)
+    assert [system.instance(run).sub_status for run in runs] == [state, state]

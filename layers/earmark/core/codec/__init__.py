@@ -249,7 +249,7 @@ class Codec(Generic[T]):
         """`data` is the JSON to store, and `written` what the type writes of the value."""
         found = self._repairing_marks(value, data)
         types = self._shape.node_types
-        if "typed-dict" in types:
+        if types & {"typed-dict", "excluded"}:
             found["fields"] = renames.fields(self._shape)
         if types & {"model", "dataclass", "typed-dict"}:
             unmatched = renames.unmatched(data, written, value, self._shape)
@@ -279,7 +279,10 @@ class Codec(Generic[T]):
             return self._read(stored.json)
         decoded = MISSING if repairs.replaces(mark) else self._read(stored.json)
         with self._validating:
-            value: T = Repairer(allows_moved=True).apply(mark, decoded, self._shape)
+            repairer = Repairer(allows_moved=True)
+            value: T = repairer.apply(mark, decoded, self._shape)
+            if repairer.passed_over:
+                renames.check_count(repairer.passed_over, self._shape, stored.marks)
         replaced = not isinstance(mark, dict) or mark.keys() & {"items", "json"}
         if replaced and type(self.validated(value).value) is not type(value):
             raise Invalid(f"{self.what} does not fit its type: it is a {type(value).__name__}.")

@@ -26,7 +26,8 @@ class _Key(NamedTuple):
 
 def unmatched(data: Any, now: Any, value: Any, shape: Shape) -> list[int]:
     """The paths that are lost or gained before any change, such as a key that the sender added."""
-    return sorted({key.path for key in _differences([data], [now], _extra_keys(value, shape))})
+    found = _differences([data], [now], _extra_keys(value, shape))
+    return sorted({key.path for key in found if not (key.is_lost and key.name in shape.excluded_names)})
 
 
 def fields(shape: Shape) -> list[int]:
@@ -40,7 +41,8 @@ def check(data: Any, value: Any, shape: Shape, dump: Dump, marks: dict[str, Any]
         return
     known = set(marks.get("unmatched", ()))
     found = [key for key in _differences([data], [now], _extra_keys(value, shape)) if key.path not in known]
-    lost = [key for key in found if key.is_lost and key.name not in shape.former_names]
+    still_read = shape.former_names | shape.excluded_names
+    lost = [key for key in found if key.is_lost and key.name not in still_read]
     gained = [key for key in found if not key.is_lost]
     if lost and gained and shape.node_types & {"function-before", "function-wrap"}:
         # Such a validator may read the old name.
@@ -51,11 +53,15 @@ def check(data: Any, value: Any, shape: Shape, dump: Dump, marks: dict[str, Any]
     for old in lost:
         if new := beside.get(old.parent) or moved.get(old.name):
             raise _renamed(old.name, f"{new.name!r} would get its default")
-    # A TypedDict's optional key is never gained, so only the number of fields shows that there is a new one.
+    check_count({key.name for key in lost}, shape, marks)
+
+
+def check_count(lost: set[str], shape: Shape, marks: dict[str, Any]) -> None:
+    """An excluded field or a TypedDict's optional key is never gained: only the count shows a new one."""
     present = fields(shape)
     then = marks.get("fields", present)
-    if lost and then != present and present[0] > then[0] - len({key.name for key in lost}):
-        raise _renamed(lost[0].name, "it has a new key")
+    if lost and then != present and present[0] > then[0] - len(lost):
+        raise _renamed(min(lost), "it has a new key")
 
 
 def _renamed(old: str, change: str) -> Unfit:

@@ -31,6 +31,8 @@ class Repairer:
     def __init__(self, allows_moved: bool) -> None:
         self.allows_moved = allows_moved
         """Whether a class is still found by its bare name once it has moved to another module."""
+        self.passed_over: set[str] = set()
+        """The fields that a mark has, and their class has lost since."""
         self._subclasses: dict[tuple[str, Shape], type | None] = {}
 
     def apply(self, mark: Mark, decoded: Any, shape: Shape) -> Any:
@@ -75,6 +77,7 @@ class Repairer:
         fields = {name: self.apply(mark, MISSING, shape.field(cls, name)) for name, mark in named.items()}
         if absent := [name for name, field in declared.items() if field.required and name not in fields]:
             raise Unfit(f"{absent[0]}: Field required")
+        self.passed_over |= fields.keys() - declared.keys()
         return _construct(cls, fields)
 
     def _subclass(self, label: str, shape: Shape) -> type | None:
@@ -112,6 +115,8 @@ class Repairer:
             if name in found or takes_any:
                 value = self.apply(part, found.get(name, MISSING), shape.field(cls, name))
                 parts.set_field(record, name, value)
+            else:
+                self.passed_over.add(name)
         if parts.is_model(record):
             record.model_fields_set.update(mark.get("set", ()))
             record.model_fields_set.difference_update(mark.get("unset", ()))

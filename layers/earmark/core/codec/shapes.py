@@ -183,6 +183,17 @@ class Shape:
         )
 
     @cached_property
+    def excluded_names(self) -> set[str]:
+        """Of the fields, at any depth, that are read and not written."""
+        owners = (node for node in self._every_node if node.get("type") in ("model-fields", "dataclass-args"))
+        named = (
+            pair
+            for fields in (owner["fields"] for owner in owners)
+            for pair in (fields.items() if isinstance(fields, dict) else [(f["name"], f) for f in fields])
+        )
+        return {name for name, node in named if "excluded" in _tags(node)}
+
+    @cached_property
     def _every_node(self) -> list[Schema]:
         return list(_nodes([self._schemas, list(self.definitions.values())]))
 
