@@ -128,3 +128,14 @@ def test_an_access_token_that_is_imported_again_keeps_its_expiry(rig):
     body = {"provider": "strict", "accessToken": PLANTED}
     first = rig.call("PUT", json=body | {"expiresIn": 600}).json
     assert rig.call("PUT", json=body | {"metadata": {"a": 1}}).json["expiresAt"] == first["expiresAt"]
+
+
+@pytest.mark.parametrize("change", ["reconnect", "disconnect", "refresh"])
+def test_a_conditional_reconnect_is_refused_after_any_change_but_a_refresh(rig, server, change):
+    rig.connect()
+    seen = {"If-Match": f'"{rig.show()["version"]}"'}
+    {"reconnect": rig.connect, "disconnect": lambda: rig.call("DELETE"), "refresh": rig.token}[change]()
+    status = 200 if change == "refresh" else 412
+    assert rig.call("POST", "/authorize", json={"provider": "strict"}, headers=seen).status == status
+    assert rig.call("PUT", json={"apiKey": "ours"}, headers=seen).status == status
+    assert (rig.show()["kind"] == "apiKey") == (change == "refresh")

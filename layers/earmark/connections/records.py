@@ -5,6 +5,7 @@ lag. Secrets are stored only in generations, which have a partition for each con
 """
 
 import json
+import zlib
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 
@@ -254,6 +255,12 @@ class ConnectionRow(VaultRow, discriminator="connection"):
     def consent_id(self) -> str | None:
         """Names its current consent. A refresh does not change it, nor importing the same tokens again."""
         return None if self.grant is None else self.import_digest or str(self.grant)
+
+    @property
+    def version(self) -> str:
+        """Changes with a connect, a disconnect or the metadata, and not with a refresh alone."""
+        state = f"{self.created_at} {self.grant} {self.disconnected_at} {self.metadata}"
+        return f"{zlib.crc32(state.encode()):08x}"
 
     def refreshing(self, now_ms: int) -> bool:
         return self.phase is not None and self.lease_ends_at > now_ms

@@ -54,6 +54,7 @@ class Connection(_View):
     offboarding: Offboarding | None
     created_at: datetime
     updated_at: datetime
+    version: str = Field(default="", description="Changes with each edit. Send it as `If-Match`.")
 
 
 class Environment(_View):
@@ -82,6 +83,7 @@ def view(row: ConnectionRow) -> Connection:
         offboarding=_offboarding(row),
         created_at=to_datetime(row.created_at),
         updated_at=to_datetime(row.updated_at),
+        version=row.version,
     )
 
 

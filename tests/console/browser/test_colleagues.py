@@ -84,3 +84,38 @@ def test_pausing_a_schedule_keeps_its_secret(system, open_console):
     press(page, "Pause it")
     expect(outcome(page)).to_contain_text("is paused")
     assert system.output(system.trigger_schedule("nightly")) == "hunter2"
+
+
+@pytest.mark.parametrize("theirs", ["PUT", "DELETE"])
+@pytest.mark.parametrize("ours", [{"apiKey": "old"}, {"provider": "crm", "accessToken": "old"}])
+def test_a_connection_that_was_replaced_or_disconnected_stays_so(system, open_console, ours, theirs):
+    path = "/environments/default/connections/mail"
+    system.request("PUT", path, json=ours).checked()
+    page = open_console("/connections")
+    press(page, "Reconnect")
+    if "apiKey" in ours:
+        page.get_by_label("new API key").fill("ours")
+    system.request(theirs, path, **({"json": {"apiKey": "theirs"}} if theirs == "PUT" else {})).checked()
+    left = system.request("GET", path).json
+    press(page, "Continue")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("has changed it")
+    assert system.request("GET", path).json == left
+
+
+def test_a_new_connection_does_not_replace_one_that_has_its_id(system, open_console):
+    path = "/environments/default/connections/mail"
+    page = open_console("/connections")
+    press(page, "Connect")
+    page.get_by_label("Id", exact=True).fill("mail")
+    page.get_by_label("Provider").select_option("")
+    page.get_by_label("API key", exact=False).last.fill("ours")
+
+    def after_a_colleague(route):
+        if route.request.method == "PUT":
+            system.request("PUT", path, json={"apiKey": "theirs"}).checked()
+        route.continue_()
+
+    page.route(f"**{path}", after_a_colleague)
+    press(page, "Continue")
+    expect(page.get_by_role("alert")).to_contain_text("exists already")
+    assert system.request("GET", f"{path}/token").json["accessToken"] == "theirs"

@@ -132,6 +132,11 @@ def test_a_reconnect_with_empty_boxes_keeps_the_client_and_a_colleagues_metadata
     hints = dialog.inner_text()
     system.connect("books", metadata={"account": "oslo", "plan": "gold"}, **own)
     press(page, "Continue")
+    expect(dialog.get_by_role("alert")).to_contain_text("has changed it")
+    press(page, "Go back")
+    poll(page)
+    press(page, "Reconnect")
+    press(page, "Continue")
     expect(outcome(page)).to_contain_text("books")
     books = "/environments/default/connections/books"
     system.request("GET", f"{books}/token").checked()

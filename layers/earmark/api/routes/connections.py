@@ -15,6 +15,7 @@ from earmark.connections.views import Connection, Environment, view
 from earmark.core import bounds
 from earmark.core.clock import to_datetime, to_optional_datetime
 from earmark.core.errors import Invalid, TooLarge
+from earmark.core.preconditions import IF_MATCH, IF_NONE_MATCH, Precondition
 from earmark.tenants.api_keys import Permission
 
 routes = Routes("Connections")
@@ -73,17 +74,25 @@ class ScopeOffboarded(wire.Model):
     disconnected: int = Field(description="How many this request disconnected.")
 
 
-@routes.put(_ONE, Permission.CONNECTIONS)
+@routes.put(_ONE, Permission.CONNECTIONS, errors=(412,), headers=IF_MATCH | IF_NONE_MATCH)
 def import_connection(request: Request, body: ConnectionImport) -> Connection:
     """Connect, or reconnect, with tokens, client credentials or an API key that you already hold."""
     rt, address, scopes = request.rt, _address(request), _scopes(body.scopes)
+    precondition = Precondition.from_headers(request.headers)
     has_tokens = bool(body.access_token or body.refresh_token or body.expires_in is not None)
     has_client = bool(body.client_id or body.client_secret)
     if body.api_key is not None:
         if has_tokens or has_client:
             raise Invalid("Give either apiKey, or an OAuth provider's tokens or client; not both.")
         return view(
-            importing.api_key(rt, address, body.api_key, provider=body.provider, metadata=body.metadata)
+            importing.api_key(
+                rt,
+                address,
+                body.api_key,
+                provider=body.provider,
+                metadata=body.metadata,
+                precondition=precondition,
+            )
         )
     if body.provider is None:
         raise Invalid("Give a provider with its accessToken or refreshToken, or else an apiKey.")
@@ -99,6 +108,7 @@ def import_connection(request: Request, body: ConnectionImport) -> Connection:
             client_secret=body.client_secret,
             scopes=scopes,
             metadata=body.metadata,
+            precondition=precondition,
         )
     elif has_client:
         raise Invalid("clientId and clientSecret are only for a provider whose grant is client_credentials.")
@@ -112,6 +122,7 @@ def import_connection(request: Request, body: ConnectionImport) -> Connection:
             expires_in=body.expires_in,
             scopes=scopes,
             metadata=body.metadata,
+            precondition=precondition,
         )
     return view(row)
 
@@ -172,7 +183,7 @@ def recover_connection(request: Request, body: wire.Nothing) -> Connection:
     return view(broker.recover(request.rt, _address(request)))
 
 
-@routes.post(f"{_ONE}/authorize", Permission.CONNECTIONS, errors=(409,))
+@routes.post(f"{_ONE}/authorize", Permission.CONNECTIONS, errors=(409, 412), headers=IF_MATCH | IF_NONE_MATCH)
 def authorize_connection(request: Request, body: AuthorizationRequest) -> AuthorizationStarted:
     """Start the authorization code flow. Send the user to the URL within ten minutes."""
     url, expires_at = authorization.begin(
@@ -182,6 +193,7 @@ def authorize_connection(request: Request, body: AuthorizationRequest) -> Author
         named_scopes=_scopes(body.scopes),
         metadata=body.metadata,
         return_url=body.return_url,
+        precondition=Precondition.from_headers(request.headers),
     )
     return AuthorizationStarted(authorization_url=url, expires_at=to_datetime(expires_at))
 

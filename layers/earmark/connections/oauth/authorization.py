@@ -18,6 +18,7 @@ from earmark.connections.vault import connecting, encryption
 from earmark.core import base64url, jsontext, outbound, url_templates
 from earmark.core.clock import MINUTE
 from earmark.core.errors import ConfigurationError, Conflict, Invalid
+from earmark.core.preconditions import Precondition
 from earmark.core.providers import CALLBACK_PATH, OAuthProvider
 from earmark.core.runtime import Runtime
 from earmark.storage.rows import Key, ttl_at
@@ -35,6 +36,7 @@ def begin(
     named_scopes: Sequence[str] | None,
     metadata: dict[str, Any] | None,
     return_url: str | None,
+    precondition: Precondition,
 ) -> tuple[str, int]:
     """Start a flow. Return the URL to send the user to, and when it expires."""
     provider = connecting.provider_named(rt, provider_name)
@@ -47,6 +49,8 @@ def begin(
     url_values = connecting.url_values(rt, address, provider, metadata)
     redirect_uri, asked = _redirect_uri(rt, provider), named_scopes
     row = records.find(address, rt.now())
+    if refusal := connecting.unmet(rt, precondition, address, row):
+        raise refusal
     if asked is None:
         asked = scopes.to_ask_for(provider, row)
     state = f"{base64url.encode(str(address).encode())}.{base64url.encode(rt.random.randbytes(24))}"

@@ -10,6 +10,7 @@ from earmark.connections.records import Address, Authorization, ClientOwner, Cod
 from earmark.connections.vault import encryption, replacing
 from earmark.core import jsontext, url_templates
 from earmark.core.errors import Conflict, Invalid, Refusal, TooLarge
+from earmark.core.preconditions import Precondition
 from earmark.core.providers import OAuthProvider
 from earmark.core.runtime import Runtime
 from earmark.storage.rows import Contention, Row, Transaction
@@ -34,6 +35,7 @@ class Consent:
     import_digest: str | None = field(default=None, repr=False)
     kept: Sequence[str] = ()
     """The fields of the stored metadata that describe the earlier consent, and go with it."""
+    precondition: Precondition = field(default_factory=Precondition)
 
 
 def connect(
@@ -43,11 +45,12 @@ def connect(
     for _ in range(changes.TRIES):
         row, now = ConnectionRow.find(*address.key), rt.now()
         was = row.status if row else None
-        if using and using.is_overtaken(row):
+        overtaken = overtaken_link() if using and using.is_overtaken(row) else None
+        if refusal := overtaken or unmet(rt, given.precondition, address, row):
             # Its own write may have landed, and lost its reply.
             if holder := find_holder(address, given.secrets):
                 return holder
-            raise overtaken_link()
+            raise refusal
         consent = _completed(rt, row, given)
         if row and _repeats_import(rt, row, consent):
             if consent.metadata is None or json.loads(row.metadata) == consent.metadata:
@@ -73,6 +76,15 @@ def connect(
         if using and (not using.reload() or using.outcome):
             return None
     raise Contention("A connection kept changing.")
+
+
+def unmet(
+    rt: Runtime, precondition: Precondition, address: Address, row: ConnectionRow | None
+) -> Refusal | None:
+    version = row.version if row and not row.expired(rt.now()) else None
+    if precondition.holds_for(version):
+        return None
+    return precondition.refusal(f"The connection {address.id!r}", version)
 
 
 def overtaken_link() -> Refusal:

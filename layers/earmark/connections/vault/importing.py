@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from earmark.connections.lifetimes import LONGEST_LIFETIME_MS
@@ -12,6 +13,7 @@ from earmark.connections.vault.encryption import ClientCredentials, Secrets
 from earmark.core import bounds, jsontext
 from earmark.core.clock import SECOND
 from earmark.core.errors import Invalid, TooLarge
+from earmark.core.preconditions import Precondition
 from earmark.core.providers import OAuthProvider
 from earmark.core.runtime import Runtime
 
@@ -28,6 +30,7 @@ def tokens(
     expires_in: float | None,
     scopes: Sequence[str] | None,
     metadata: dict[str, Any] | None,
+    precondition: Precondition,
 ) -> ConnectionRow:
     access_token, refresh_token = _secret("accessToken", access_token), _secret("refreshToken", refresh_token)
     if not access_token and not refresh_token:
@@ -52,7 +55,7 @@ def tokens(
         scopes_named=scopes is not None,
         import_digest=digest,
     )
-    return _connect(rt, address, consent)
+    return _connect(rt, address, consent, precondition)
 
 
 def client_credentials(
@@ -64,6 +67,7 @@ def client_credentials(
     client_secret: str | None,
     scopes: Sequence[str] | None,
     metadata: dict[str, Any] | None,
+    precondition: Precondition,
 ) -> ConnectionRow:
     """Connect with the client given, or else the connection's own, or the app's. A refresh gets the token."""
     client = ClientCredentials(_secret("clientId", client_id), _secret("clientSecret", client_secret))
@@ -76,11 +80,17 @@ def client_credentials(
     consent = Consent(
         provider.name, secrets, rt.now(), metadata, scopes=scopes, scopes_named=scopes is not None
     )
-    return _connect(rt, address, consent)
+    return _connect(rt, address, consent, precondition)
 
 
 def api_key(
-    rt: Runtime, address: Address, key: str, *, provider: str | None, metadata: dict[str, Any] | None
+    rt: Runtime,
+    address: Address,
+    key: str,
+    *,
+    provider: str | None,
+    metadata: dict[str, Any] | None,
+    precondition: Precondition,
 ) -> ConnectionRow:
     """Connect with an API key. `provider` is only a label, and need not be declared."""
     if not (key := _secret("apiKey", key)):
@@ -89,11 +99,11 @@ def api_key(
         bounds.check_id("The provider", provider)
     connecting.check_metadata(metadata)
     secrets = Secrets(encryption.new_key(rt, address, "access"), None, key, None)
-    return _connect(rt, address, Consent(provider, secrets, None, metadata, is_api_key=True))
+    return _connect(rt, address, Consent(provider, secrets, None, metadata, is_api_key=True), precondition)
 
 
-def _connect(rt: Runtime, address: Address, consent: Consent) -> ConnectionRow:
-    row = connecting.connect(rt, address, consent)
+def _connect(rt: Runtime, address: Address, consent: Consent, precondition: Precondition) -> ConnectionRow:
+    row = connecting.connect(rt, address, replace(consent, precondition=precondition))
     assert row is not None  # Only an authorization can be withdrawn.
     return row
 

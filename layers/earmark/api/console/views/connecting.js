@@ -1,7 +1,7 @@
 // Making a connection, or mending one: by a consent link, or with secrets that are at hand.
 
-import { actionForm, backButton, dialog } from "../actions.js";
-import { find, get, post, put } from "../api.js";
+import { actionForm, backButton, dialog, unlessOvertaken } from "../actions.js";
+import { find, get, ifStill, post, put } from "../api.js";
 import { fill, h } from "../dom.js";
 import { to } from "../links.js";
 import { live } from "../live.js";
@@ -50,6 +50,9 @@ function form(known, providers, { close, signal, after }) {
   let way;
   // Where this dialog may write. It is checked once, since after a lost answer our own try has taken it.
   let ownAddress = known.id && addressOf(known);
+  // What it may replace there.
+  let seen = known;
+  let answerLost = false;
 
   function choose() {
     const provider = ways[picker.selectedIndex];
@@ -66,9 +69,15 @@ function form(known, providers, { close, signal, after }) {
       announce({ text: `${target.id} is connected. Runs that waited for it go on by themselves.`, next });
       after();
     };
-    if (addressOf(target) !== ownAddress) await refuseToReplace(target);
+    if (addressOf(target) !== ownAddress) seen = await refuseToReplace(target);
+    else if (answerLost) seen = await find(ownAddress);
     ownAddress = addressOf(target);
-    const started = await way.send(ownAddress);
+    const request = way.send(ownAddress, ifStill(seen)).catch((error) => {
+      answerLost = error.uncertain;
+      if (error.code === "changed") after();
+      throw error;
+    });
+    const started = await (seen ? unlessOvertaken(request) : request);
     if (!started.authorizationUrl) return connected();
     fill(
       body,
@@ -107,6 +116,7 @@ async function refuseToReplace(target) {
   if (existing && existing.status !== "Disconnected") {
     throw new Error(`There is a connection '${target.id}' already. To replace it, use Reconnect in its row.`);
   }
+  return existing;
 }
 
 /** What every OAuth grant takes: OAuth scopes, and the names that fill the provider's URLs. */
@@ -157,7 +167,8 @@ const WAYS = {
       "p.muted",
       `Next you get a link, at which the account's owner consents at ${provider.name}.`,
     );
-    return { fields: [fields, next], send: (address) => post(`${address}/authorize`, read()) };
+    const send = (address, headers) => post(`${address}/authorize`, read(), headers);
+    return { fields: [fields, next], send };
   },
   client(provider, known) {
     const { fields, read } = oauth(provider, known);
@@ -168,7 +179,8 @@ const WAYS = {
         labelled("Client secret", secret),
         fields,
       ],
-      send: (address) => put(address, { ...read(), clientId: typed(id), clientSecret: typed(secret) }),
+      send: (address, headers) =>
+        put(address, { ...read(), clientId: typed(id), clientSecret: typed(secret) }, headers),
     };
   },
   tokens(provider, known) {
@@ -180,8 +192,8 @@ const WAYS = {
         labelled("Access token", access, "Either is enough."),
         fields,
       ],
-      send: (address) =>
-        put(address, { ...read(), refreshToken: typed(refresh), accessToken: typed(access) }),
+      send: (address, headers) =>
+        put(address, { ...read(), refreshToken: typed(refresh), accessToken: typed(access) }, headers),
     };
   },
   key(_, known) {
@@ -189,7 +201,7 @@ const WAYS = {
     const provider = known.kind === "apiKey" ? known.provider : undefined;
     return {
       fields: labelled(known.id ? "The service's new API key" : "The service's API key", key),
-      send: (address) => put(address, { provider, apiKey: typed(key) }),
+      send: (address, headers) => put(address, { provider, apiKey: typed(key) }, headers),
     };
   },
 };
