@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks import effects, workloads
 from benchmarks.report import Finding, at_most
-from earmark.core import telemetry
+from earmark import telemetry
 from earmark.testing import System
 
 _TESTS = 9

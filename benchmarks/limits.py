@@ -10,7 +10,7 @@ from benchmarks.report import Finding, at_most
 from earmark import App, Context, current_step
 from earmark.core import resources
 from earmark.core.clock import SECOND
-from earmark.workflows import lifecycle
+from earmark.lifecycle import requests
 from simulation.loop import Process
 
 app = App()
@@ -93,7 +93,7 @@ def _run_all(
 
     def dispatch() -> None:
         for number in numbers:
-            started = lifecycle.dispatch(world.runtime, "acme", workflow, job, instance_id=f"{number:06}")
+            started = requests.dispatch(world.runtime, "acme", workflow, job, instance_id=f"{number:06}")
             outcomes[started.outcome] += 1
             answered_at.append(deployment.seconds)
 

@@ -13,9 +13,9 @@ from typing import Any
 import greenlet
 
 from earmark import App
+from earmark.authoring.app import catalog_of
 from earmark.core import resources
 from earmark.core.clock import HOUR, SECOND
-from earmark.workflows.app import catalog_of
 from simulation import logs
 from simulation.chance import Chance
 from simulation.faults import Faults

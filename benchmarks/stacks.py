@@ -11,9 +11,10 @@ from typing import Any
 from botocore import xform_name
 
 from benchmarks import workloads
-from earmark.core import resources, telemetry
+from earmark import telemetry
+from earmark.authoring.app import catalog_of
+from earmark.core import resources
 from earmark.core.resources import Function, Queue
-from earmark.core.runtime import Runtime
 from earmark.core.settings import Settings
 from earmark.devtools import events
 from earmark.devtools.interception import intercept
@@ -24,10 +25,10 @@ from earmark.local.log_lines import Line
 from earmark.local.meter import Usage
 from earmark.local.options import Options, emulator_clients
 from earmark.local.sandboxes import Sandbox
+from earmark.runtime import Runtime
 from earmark.storage import tables
 from earmark.testing import System
 from earmark.testing.emulator import clients as kit_clients
-from earmark.workflows.app import catalog_of
 
 APP = "benchmarks.workloads:app"
 ROOT = Path(__file__).parent.parent

@@ -13,7 +13,7 @@ from benchmarks import processes, stacks
 from benchmarks.report import Finding, at_most
 from benchmarks.workloads import Line
 from earmark.core import bounds, resources
-from earmark.core.codec import Codec
+from earmark.values.codec import Codec
 
 
 class Order(BaseModel):

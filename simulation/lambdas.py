@@ -13,9 +13,9 @@ from earmark.core import resources
 from earmark.core.clock import MINUTE, SECOND
 from earmark.core.errors import Unavailable
 from earmark.core.resources import Function
-from earmark.core.runtime import Runtime
 from earmark.core.settings import Settings
 from earmark.devtools.events import scheduled
+from earmark.runtime import Runtime
 from earmark.testing import events
 from earmark.testing.deployment import INVOCATION_FAILURES
 from earmark.testing.queues import Message, Queue, Queues

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from earmark.core.catalog import Catalog
 from earmark.core.clock import milliseconds
+from earmark.declarations.catalog import Catalog
 from earmark.runs.heads import Turn
 from simulation.faults import Fault, Faults
 from simulation.ledger import Ledger

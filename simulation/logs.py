@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
-from earmark.core.telemetry import log
+from earmark.telemetry import log
 from simulation.world import World
 
 # What the faults and the workflows raise on purpose. Any other error in the log is a bug.

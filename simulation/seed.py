@@ -4,8 +4,8 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from earmark.authoring.app import catalog_of
 from earmark.core.clock import HOUR, MINUTE, SECOND
-from earmark.workflows.app import catalog_of
 from simulation import final_checks, logs, scenarios
 from simulation.app import TENANTS, Current, app
 from simulation.chance import Chance

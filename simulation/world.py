@@ -8,10 +8,10 @@ from typing import Any
 from earmark import bootstrap
 from earmark.connections.records import LANE as CONNECTION_LANE
 from earmark.core import resources
-from earmark.core.catalog import Catalog
 from earmark.core.clock import HOUR, MINUTE, SECOND
-from earmark.core.runtime import Runtime
 from earmark.core.settings import Settings
+from earmark.declarations.catalog import Catalog
+from earmark.runtime import Runtime
 from earmark.storage.due import Lane
 from earmark.storage.rows import tenant_of
 from earmark.tenants import api_keys

@@ -3,10 +3,10 @@
 from typing import Any
 
 from earmark import bootstrap
-from earmark.bookmarks import processor
-from earmark.core.runtime import LambdaContext
+from earmark.background import bookmark_queue
+from earmark.runtime import LambdaContext
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     with bootstrap.invocation(context) as rt:
-        return processor.run(rt)
+        return bookmark_queue.run(rt)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from earmark import bootstrap
-from earmark.core.runtime import LambdaContext
+from earmark.lifecycle import purge
+from earmark.runtime import LambdaContext
 from earmark.schedules import scheduler
-from earmark.workflows import purge
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:

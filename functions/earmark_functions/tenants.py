@@ -4,7 +4,7 @@ from typing import Any
 
 from earmark import bootstrap, erasure
 from earmark.api import gateway
-from earmark.core.runtime import LambdaContext
+from earmark.runtime import LambdaContext
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from earmark import bootstrap
 from earmark.connections.oauth import broker
-from earmark.core.runtime import LambdaContext
+from earmark.runtime import LambdaContext
 
 
 def handler(event: Mapping[str, Any], context: LambdaContext) -> dict[str, str]:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from earmark import bootstrap
-from earmark.core.runtime import LambdaContext
 from earmark.outbox import redrive
+from earmark.runtime import LambdaContext
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:

@@ -4,10 +4,10 @@ from typing import Any
 
 from earmark import bootstrap
 from earmark.core.resources import WAKE_QUEUE
-from earmark.core.runtime import LambdaContext
-from earmark.workflows import worker
+from earmark.runtime import LambdaContext
+from earmark.worker import wakes
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     with bootstrap.consuming(WAKE_QUEUE, event, context) as rt:
-        return worker.handle_batch(rt, event)
+        return wakes.handle_batch(rt, event)

@@ -20,17 +20,17 @@ from aws_cdk import App, CfnElement, Stack
 from aws_cdk import aws_lambda as lambda_
 
 import earmark
+from earmark.authoring.app import catalog_of
 from earmark.core import resources
 from earmark.core.errors import ConfigurationError, EarmarkError
-from earmark.core.runtime import Runtime
 from earmark.core.settings import Settings, variable
 from earmark.devtools.events import REGION
 from earmark.devtools.provision import provision
 from earmark.local.emulator import Emulator
 from earmark.local.options import DEFAULT_APP, emulator_clients
+from earmark.runtime import Runtime
 from earmark.storage import tables
 from earmark.tenants import api_keys
-from earmark.workflows.app import catalog_of
 from earmark_cdk import Earmark
 
 # The tenant and the keys of the sample events.

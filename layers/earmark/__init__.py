@@ -7,8 +7,10 @@ is private and may change.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from earmark.authoring.app import App
+from earmark.authoring.context import Context
+from earmark.authoring.handles import Handle, TaskHandle
 from earmark.connections import presets
-from earmark.core.catalog import Retry, TaskKind, Webhook
 from earmark.core.errors import (
     Cancelled,
     ChildFailed,
@@ -23,18 +25,16 @@ from earmark.core.errors import (
     TimedOut,
     Unauthorized,
 )
-from earmark.core.limits import Limit
-from earmark.core.providers import OAuthProvider
+from earmark.declarations.catalog import Retry, TaskKind, Webhook
+from earmark.declarations.limits import Limit
+from earmark.declarations.providers import OAuthProvider
+from earmark.replay.steps.current import CurrentStep, current_step
 from earmark.schedules.slots import Scheduled
-from earmark.workflows.app import App
-from earmark.workflows.context import Context
-from earmark.workflows.current import CurrentStep, current_step
-from earmark.workflows.handles import Handle, TaskHandle
 
 if TYPE_CHECKING:
     from earmark.client import Client, Receipt, StillRunning, Unreachable
     from earmark.connections.views import Connection
-    from earmark.core.inbound import Event, InboundReply, InboundRequest
+    from earmark.declarations.inbound import Event, InboundReply, InboundRequest
     from earmark.runs.endings import RunEnded
 
 __all__ = [
@@ -76,7 +76,7 @@ __all__ = [
 
 _IMPORTED_ON_FIRST_USE = {
     **dict.fromkeys(("Client", "Receipt", "StillRunning", "Unreachable"), "earmark.client"),
-    **dict.fromkeys(("Event", "InboundReply", "InboundRequest"), "earmark.core.inbound"),
+    **dict.fromkeys(("Event", "InboundReply", "InboundRequest"), "earmark.declarations.inbound"),
     "Connection": "earmark.connections.views",
     "RunEnded": "earmark.runs.endings",
 }

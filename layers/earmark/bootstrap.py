@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from earmark.core import telemetry
+from earmark import telemetry
+from earmark.authoring.app import App, catalog_of
 from earmark.core.aws import Aws
 from earmark.core.errors import ConfigurationError
 from earmark.core.resources import Queue
-from earmark.core.runtime import LambdaContext, Runtime
 from earmark.core.settings import Settings, variable
 from earmark.messaging import batches
+from earmark.runtime import LambdaContext, Runtime
 from earmark.storage import tables
-from earmark.workflows.app import App, catalog_of
 
 _runtime: Runtime | None = None
 

@@ -16,15 +16,16 @@ from typing import cast
 from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
 from pynamodb.expressions.update import Action
 
+from earmark import telemetry
 from earmark.connections import records
 from earmark.connections.oauth import offboarding
 from earmark.connections.records import CandidateOutcome, ConnectionRow, Status
-from earmark.core import resources, telemetry
+from earmark.core import resources
 from earmark.core.clock import HOUR, MINUTE
 from earmark.core.resources import Table
-from earmark.core.runtime import Runtime
 from earmark.messaging import jobs
 from earmark.messaging.sweeps import Outcome, Sweep, Tick
+from earmark.runtime import Runtime
 from earmark.storage import due, scans
 from earmark.storage.attributes import EnumAttribute, IntegerAttribute, optional
 from earmark.storage.due import Lane
@@ -49,6 +50,8 @@ class Stage(StrEnum):
 
 
 class Erasure(jobs.Job, discriminator="erasure"):
+    written_format = 2
+
     tenant_id = UnicodeAttribute()
     stage = EnumAttribute(Stage)
     began_at = IntegerAttribute()
@@ -63,7 +66,6 @@ def begin(rt: Runtime, tenant: str) -> None:
     directory.enter(rt, tenant)  # It must stay listed when its keys are gone.
     now = rt.now()
     job = Erasure(*_key(tenant), tenant_id=tenant, stage=Stage.REVOKING, began_at=now, pass_at=now)
-    job.format = 2  # A version that knows of no erasures leaves it for one that does.
     due.mark(job, Lane.ERASURE, now)
     an_earlier_one_ended = Mark.ended_at.exists()
     mark = Mark(*marks.key(tenant), began_at=now)

@@ -8,12 +8,13 @@ from itertools import pairwise
 from typing import Any, Literal
 from unittest.mock import patch
 
+from earmark.runs.operations import BookmarkKind
+
 from earmark import Context, Scheduled
 from earmark.core import resources
-from earmark.core.catalog import Catalog, ScheduleSpec
 from earmark.core.clock import MINUTE, SECOND, to_ms
+from earmark.declarations.catalog import Catalog, ScheduleSpec
 from earmark.messaging import queues, sweeps
-from earmark.runs.operations import BookmarkKind
 from earmark.schedules import declared
 from earmark.storage.rows import SYSTEM
 from earmark.testing import aws_error

@@ -4,9 +4,10 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
+from earmark.runs.operations import BookmarkKind, Operation, State
+
 from earmark import ChildFailed, Context
 from earmark.runs.heads import RunState
-from earmark.runs.operations import BookmarkKind, Operation, State
 from simulation import app
 from simulation.app import Current, Job
 from simulation.clients import Client

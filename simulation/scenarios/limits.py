@@ -6,10 +6,11 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from earmark.runs.operations import BookmarkKind
+
 from earmark import Context
 from earmark.core.clock import SECOND
 from earmark.runs.heads import RunState
-from earmark.runs.operations import BookmarkKind
 from simulation.app import MANY_ATTEMPTS, Current, Job, app, do_work, review, work
 from simulation.clients import Client
 from simulation.ledger import Run

@@ -7,11 +7,12 @@ from contextlib import suppress
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from earmark.core import bounds, jsontext
+from earmark.core import bounds
 from earmark.core.errors import Invalid, Refusal
 from earmark.runs import heads, operations, task_tokens
 from earmark.storage import listings, payloads
 from earmark.storage.rows import tenant_of
+from earmark.values import jsontext
 
 quick = settings(
     max_examples=60, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from earmark import App, Cancelled, Context, Webhook
-from earmark.workflows import dry_run
+from earmark.lifecycle.snapshots import RunSnapshot
+from earmark.worker import dry_run
 from tests.api.sample import SECRET, stored
 
 app = App(webhooks=[Webhook("https://worker.test/tasks", secret=SECRET)])
@@ -86,7 +87,7 @@ def test_a_retry_mails_the_link_of_the_new_task_and_a_dry_run_finds_nothing_wron
     second = system.task(run)
     mails = {entry["result"] for entry in system.journal(run) if entry["name"] == "mail"}
     assert mails == {system.task_url(first), system.task_url(second)} and len(mails) == 2
-    snapshot = dry_run.RunSnapshot(**system.request("GET", f"/workflow-instances/{run}/snapshot").json)
+    snapshot = RunSnapshot(**system.request("GET", f"/workflow-instances/{run}/snapshot").json)
     assert dry_run.why_interrupted(system.runtime.catalog, snapshot) is None
     system.complete(second, False)
     assert system.output(run) == [False, True]

@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks import effects, workloads
 from earmark import App, Context
-from earmark.core.telemetry import log
+from earmark.telemetry import log
 from earmark.testing import System
 
 TRACE = "Root=1-5759e988-bd862e3fe1be46a994272793;Parent=53995c3f42cd8ad8;Sampled="
@@ -162,7 +162,7 @@ def test_lambdas_log_level_neither_makes_libraries_talk_nor_overrides_the_users(
 import logging
 logging.getLogger().setLevel("INFO")  # As Lambda's runtime does.
 import earmark_functions
-from earmark.core.telemetry import log
+from earmark.telemetry import log
 print(logging.getLogger("httpx").getEffectiveLevel(), log.log_level)
 """
     environment = os.environ | {"AWS_LAMBDA_LOG_LEVEL": "INFO", "POWERTOOLS_LOG_LEVEL": "ERROR"}

@@ -6,8 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from earmark import App, Context
-from earmark.core import telemetry
+from earmark import App, Context, telemetry
 from earmark.messaging import sweeps
 from earmark.testing import Killed
 
@@ -140,7 +139,7 @@ def test_a_late_purge_costs_no_more_writes_and_one_that_kills_holds_up_no_other(
 
 
 def test_a_purge_reads_no_payload_and_goes_on_in_another_invocation(system, monkeypatch):
-    monkeypatch.setattr("earmark.workflows.purge._BATCH", 4)
+    monkeypatch.setattr("earmark.lifecycle.purge._BATCH", 4)
     system.start(hoards)
     system.clock.skip(days=1)
     sizes = []
@@ -158,7 +157,7 @@ def test_a_purge_reads_no_payload_and_goes_on_in_another_invocation(system, monk
 
 
 def test_a_purge_takes_a_journal_page_by_page_and_leaves_nothing(system, monkeypatch):
-    monkeypatch.setattr("earmark.workflows.purge._PAGE_ROWS", 2)
+    monkeypatch.setattr("earmark.lifecycle.purge._PAGE_ROWS", 2)
     system.start(hoards)
     system.clock.skip(days=1)
     lengths = []

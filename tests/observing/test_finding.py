@@ -3,7 +3,7 @@
 import pytest
 
 from earmark import Refusal
-from earmark.runs import search
+from earmark.lifecycle import search
 from tests.observing.kills import at_every_call
 from tests.workflows.parallel import ask, child, flow, work
 

@@ -168,7 +168,7 @@ def test_an_app_without_tracing_makes_no_span_and_stores_no_context(rig, spans):
 
 
 def test_tracing_without_its_extra_says_what_to_install(monkeypatch):
-    monkeypatch.delitem(sys.modules, "earmark.core.otel")
+    monkeypatch.delitem(sys.modules, "earmark.telemetry.otel")
     monkeypatch.setitem(sys.modules, "opentelemetry", None)
     with pytest.raises(ConfigurationError, match=r"earmark\[otel\]"):
         App(tracing=True)

@@ -1,11 +1,11 @@
 import pytest
 
 from earmark import App, ChildFailed, Context, Webhook
-from earmark.core.codec.encoded import Encoded
 from earmark.core.outbound import Reply
 from earmark.outbox import items
 from earmark.storage import leases
 from earmark.testing import Killed, aws_error
+from earmark.values.codec.encoded import Encoded
 
 SECRET = "whsec_c2VjcmV0"
 

@@ -6,7 +6,8 @@ import pytest
 from botocore.exceptions import ReadTimeoutError
 
 from earmark import App, Context, Fatal
-from earmark.bookmarks import mailboxes, matching
+from earmark.bookmarks import mailboxes
+from earmark.events import matching
 from earmark.storage import payloads
 from earmark.testing import Killed, aws_error
 

@@ -9,7 +9,8 @@ from pydantic import AliasChoices, BaseModel, Field, SecretStr, create_model, mo
 from typing_extensions import TypedDict
 
 from earmark import App, Context
-from earmark.workflows import dry_run
+from earmark.lifecycle.snapshots import RunSnapshot
+from earmark.worker import dry_run
 
 app = App()
 
@@ -60,7 +61,7 @@ def after_deploy(system, old, new, value, source="step"):
         system.complete(system.tasks()[0], value)
     snapshot = system.request("GET", f"/workflow-instances/{run}/snapshot").checked()
     system.redeploy(version(new, value, source))
-    foreseen = dry_run.why_interrupted(system.runtime.catalog, dry_run.RunSnapshot.model_validate(snapshot))
+    foreseen = dry_run.why_interrupted(system.runtime.catalog, RunSnapshot.model_validate(snapshot))
     system.send_event("go")
     found = system.instance(run)
     assert (found.sub_status, foreseen) == (

@@ -20,9 +20,9 @@ from pydantic import AfterValidator, BaseModel, Field, SecretBytes, SecretStr
 from typing_extensions import TypeAliasType, TypedDict
 
 from earmark import App, Context, StepFailed
-from earmark.core.codec import Codec
 from earmark.core.errors import Invalid
 from earmark.storage import payloads
+from earmark.values.codec import Codec
 
 app = App()
 SCALE = int(os.environ.get("VALUE_EXAMPLES", 1))

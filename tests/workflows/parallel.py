@@ -4,9 +4,10 @@ from collections import Counter
 from datetime import timedelta
 
 from earmark import App, Context, Fatal, Retry, current_step
+from earmark.authoring.app import catalog_of
+from earmark.lifecycle.snapshots import RunSnapshot
 from earmark.testing import System
-from earmark.workflows import dry_run
-from earmark.workflows.app import catalog_of
+from earmark.worker import dry_run
 
 app = App()
 ask = app.task("ask", payload=str, returns=str)
@@ -40,7 +41,7 @@ class Rig(System):
     def check(self, run):
         """What `earmark check` would say."""
         snapshot = self.request("GET", f"/workflow-instances/{run}/snapshot").checked()
-        return dry_run.why_interrupted(catalog_of(app), dry_run.RunSnapshot.model_validate(snapshot))
+        return dry_run.why_interrupted(catalog_of(app), RunSnapshot.model_validate(snapshot))
 
 
 @app.step(retry=Retry(attempts=2, backoff=timedelta(minutes=10)))

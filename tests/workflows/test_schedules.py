@@ -3,8 +3,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from earmark import App, Context, Scheduled, bootstrap
-from earmark.core import jsontext
 from earmark.testing import Killed, System, aws_error
+from earmark.values import jsontext
 
 
 def scheduled(*crons, waits=False, debounce=None, **options):

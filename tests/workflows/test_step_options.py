@@ -99,7 +99,7 @@ def test_a_thread_that_never_returns_is_recorded_and_ends_the_process(monkeypatc
         if any("ends its process" in line["message"] for line in system.logs):
             freed_early.append(any(call.operation == "DeleteMessage" for call in system.calls))
 
-    monkeypatch.setattr("earmark.core.tracing.Tracer.flush", export_spans)
+    monkeypatch.setattr("earmark.telemetry.tracing.Tracer.flush", export_spans)
 
     def work() -> int:
         if current_step().attempt == 1:

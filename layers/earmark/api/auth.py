@@ -6,8 +6,8 @@ from typing import NamedTuple
 from earmark.api.routing import Headers, Route
 from earmark.core import bounds
 from earmark.core.errors import Forbidden, Refusal, Unauthorized
-from earmark.core.runtime import Runtime
 from earmark.runs import task_tokens
+from earmark.runtime import Runtime
 from earmark.tenants import api_keys, marks
 from earmark.tenants.api_keys import Permission
 

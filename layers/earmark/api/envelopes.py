@@ -8,9 +8,10 @@ from urllib.parse import parse_qsl
 from pydantic import ValidationError
 
 from earmark.api.wire import Envelope
-from earmark.core import bounds, jsontext
-from earmark.core.codec import explain
+from earmark.core import bounds
 from earmark.core.errors import Invalid, Refusal
+from earmark.values import jsontext
+from earmark.values.codec import explain
 
 E = TypeVar("E", bound=Envelope)
 

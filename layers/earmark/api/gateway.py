@@ -5,12 +5,13 @@ from contextlib import ExitStack
 from typing import Any
 from urllib.parse import quote
 
+from earmark import telemetry
 from earmark.api import auth, envelopes, problems, table, wire
 from earmark.api.routing import Headers, Reply, Request, Route
-from earmark.core import bounds, telemetry
+from earmark.core import bounds
 from earmark.core.errors import Refusal, TooLarge
-from earmark.core.runtime import Runtime
-from earmark.core.telemetry import log
+from earmark.runtime import Runtime
+from earmark.telemetry import log
 from earmark.tenants import directory
 
 HttpEvent = dict[str, Any]

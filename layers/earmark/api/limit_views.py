@@ -6,12 +6,12 @@ from typing import Any, cast
 
 from earmark.api import wire, wire_limits
 from earmark.core.clock import SECOND, to_datetime
-from earmark.core.runtime import Runtime
 from earmark.limits import claimants, terms
 from earmark.limits.places import PLACES, Holder, Places, listing, row_of, run_of, waiters
 from earmark.limits.terms import Override
 from earmark.runs import heads
 from earmark.runs.heads import Head
+from earmark.runtime import Runtime
 from earmark.storage import listings
 from earmark.storage.rows import Row
 

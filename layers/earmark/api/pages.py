@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from earmark.api.wire import PageQuery
-from earmark.core.runtime import Runtime
-from earmark.runs.operations import Operation
+from earmark.runtime import Runtime
 from earmark.storage import listings
 from earmark.storage.payloads import PayloadMissing
 from earmark.storage.rows import Row
@@ -21,10 +20,6 @@ PAGE_BYTES = 4_000_000
 
 def list_order(row: Row) -> str:
     return row.list_order or ""
-
-
-def journal_order(row: Operation) -> str:
-    return f"{row.position:09d}{row.created_at:014d}{row.key}"
 
 
 def fill(

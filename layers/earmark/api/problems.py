@@ -2,9 +2,10 @@
 
 from http import HTTPStatus
 
+from earmark import telemetry
 from earmark.api.routing import MethodNotAllowed, Reply
 from earmark.api.wire import Mistake, Problem
-from earmark.core import bounds, telemetry
+from earmark.core import bounds
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.errors import Invalid, NotFound, Refusal, Unavailable
 from earmark.storage.payloads import PayloadMissing

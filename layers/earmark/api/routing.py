@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from earmark.api.wire import Envelope
 from earmark.core import bounds
 from earmark.core.errors import Refusal
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.tenants.api_keys import Permission
 
 ELSA_PREFIX = "/elsa/api"

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from earmark.api.wire import Stats
-from earmark.bookmarks import events
 from earmark.connections import inventory
-from earmark.core.runtime import Runtime
+from earmark.events import accepting
 from earmark.messaging import dead_letters
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Lane
 
@@ -21,7 +21,7 @@ def of(rt: Runtime, tenants: Sequence[str]) -> list[Stats]:
     def backlog(tenant: str) -> Stats:
         return Stats(
             pending_resumes=resumes[tenant],
-            queued_events=events.count(tenant),
+            queued_events=accepting.count(tenant),
             outbox_items=items[tenant],
             dead_letters=dead_letters.count(rt, tenant),
             connections_requiring_recovery=inventory.requiring_recovery(tenant).total(),

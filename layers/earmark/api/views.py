@@ -2,21 +2,22 @@
 
 from typing import Any
 
-from earmark.api import pages, wire
+from earmark.api import journal_views, pages, wire
+from earmark.bookmarks.bookmark import Bookmark
 from earmark.core import bounds
-from earmark.core.catalog import result_codec
 from earmark.core.clock import to_datetime, to_optional_datetime
-from earmark.core.codec import Codec
-from earmark.core.codec.encoded import Encoded
-from earmark.core.runtime import Runtime
+from earmark.declarations.catalog import result_codec
+from earmark.history import History
 from earmark.messaging.dead_letters import DeadLetter, Source
-from earmark.runs import heads, operations, reports
+from earmark.runs import heads, log, reports
 from earmark.runs.heads import Head, RunState, Turn
-from earmark.runs.operations import BookmarkKind, Operation, State
+from earmark.runs.journal import State
+from earmark.runtime import Runtime
 from earmark.storage import due, payloads
 from earmark.storage.due import Lane
 from earmark.storage.rows import Row
-from earmark.workflows import kinds
+from earmark.values.codec import Codec
+from earmark.values.codec.encoded import Encoded
 
 _BOOKMARKS_SHOWN = 1000
 
@@ -33,9 +34,9 @@ def shown(row: Row, stored: bytes | None) -> Any:
     return payloads.load_encoded(row.pk, stored).shown
 
 
-def run_input(rt: Runtime, head: Head) -> Any:
-    """Masked by the workflow's type too, since a schedule's input and a format 1 row may have no marks."""
-    workflow, data = rt.catalog.workflows.get(head.workflow), shown(head, head.input)
+def run_input(rt: Runtime, head: Head, stored: bytes | None) -> Any:
+    """Masked by the workflow's type too, since a schedule's input or an old row may have no marks."""
+    workflow, data = rt.catalog.workflows.get(head.workflow), shown(head, stored)
     return workflow.input.masked(data) if workflow else data
 
 
@@ -72,95 +73,55 @@ def summary(head: Head, state: RunState | None = None) -> wire.InstanceSummary:
 
 
 def instance(rt: Runtime, head: Head) -> wire.Instance:
-    journal = operations.of_run(head) if head.running else []
-    woken = head.state is RunState.SUSPENDED and Lane.RESUME in map(due.lane_of, [head, *journal])
-    waits = [row for row in journal if row.state is State.OPEN]
+    history = History.read(head.pk, with_chunks=False) if head.running else None
+    head = history.head if history else head
+    journal = journal_views.standings(rt, history) if history and head.running else []
+    rows = [head, *history.bookmarks.values()] if history else []
+    woken = head.state is RunState.SUSPENDED and Lane.RESUME in map(due.lane_of, rows)
+    waits = [each for each in journal if each.state is State.OPEN]
     bookmarks, _ = pages.fill(
-        rt, waits[:_BOOKMARKS_SHOWN], bookmark, None, reserved_bytes=2 * bounds.PAYLOAD_BYTES
+        rt,
+        waits[:_BOOKMARKS_SHOWN],
+        journal_views.wait,
+        None,
+        order=lambda each: each.order,
+        reserved_bytes=2 * bounds.PAYLOAD_BYTES,
     )
-    if head.awaits_turn or any(row.waits_at for row in waits):
+    at_limits = {each.id: each.row.waits_at for each in waits if each.row and each.row.waits_at}
+    if head.awaits_turn or at_limits:
         from earmark.api import limit_views
 
         turn = [(limit_views.turn(head), head.turns_at)] if head.awaits_turn else []
-        at_limits = {row.id: row.waits_at for row in waits}
-        bookmarks = limit_views.explained(rt, [*turn, *((each, at_limits[each.id]) for each in bookmarks)])
-    holds = [f"the {row.limit_label}" for row in journal if row.waits_at and row.state is State.RUNNING]
+        bookmarks = limit_views.explained(
+            rt, [*turn, *((each, at_limits.get(each.id)) for each in bookmarks)]
+        )
+    holds = [each.limit_label for each in journal if each.operation.holds_a_place]
     holds += [f"the key {head.turn_key or ''!r}"] if head.running and head.turn is Turn.HELD else []
-    report = reports.read(head.pk)
+    progress = history.progress if history and not history.upgrade else _progress(head)
     return wire.Instance(
         **dict(summary(head, RunState.EXECUTING if woken else None)),
-        input=run_input(rt, head),
+        input=run_input(rt, head, history.log.input if history else log.read_input(head)),
         output=shown(head, head.output),
         error=shown(head, head.error),
-        progress=report.value if report else None,
+        progress=progress.report.value if progress else None,
         bookmarks=bookmarks,
         bookmark_count=len(waits) + head.awaits_turn,
         holds=holds[:_BOOKMARKS_SHOWN],
     )
 
 
-def bookmark(row: Operation) -> wire.Bookmark:
-    return wire.Bookmark(
-        id=row.id,
-        kind=row.kind,
-        name=row.name,
-        scope=row.scope,
-        created_at=to_datetime(row.created_at),
-        deadline=to_optional_datetime(row.deadline),
-        task_id=row.id if row.kind == BookmarkKind.TASK else None,
-        child_id=row.child_id,
-        correlation_id=row.correlation_id,
-        gate=row.gate,
-        limit=row.limit if row.waits_at else None,
-        limit_key=row.limit_key if row.waits_at else None,
-        waiting_for=kinds.of(row).waiting_for(row),
-    )
+def _progress(head: Head) -> reports.Progress | None:
+    if head.append_id is None:
+        from earmark.upgrade import journals
+
+        return journals.read_progress(head.pk)
+    return None if head.ttl else reports.Progress.find(head.pk, reports.SORT_KEY)
 
 
-def _answer(rt: Runtime, row: Operation) -> dict[str, Any]:
-    """How an operation closed, and who closed it."""
-    outcome = shown(row, row.result)
-    ended_badly = row.closed and row.state is not State.COMPLETED
-    return {
-        "result": None if ended_badly else kinds.of(row).shown(rt.catalog, row, outcome),
-        "error": outcome if ended_badly else None,
-        "closed_by": row.closed_by,
-        "closed_by_key_id": row.closed_by_key,
-    }
-
-
-def journal_entry(rt: Runtime, row: Operation) -> wire.JournalEntry:
-    return wire.JournalEntry(
-        id=row.id,
-        position=row.position,
-        kind=row.kind,
-        name=row.name,
-        scope=row.scope,
-        branch=row.branch,
-        state=row.state.value,
-        created_at=to_datetime(row.created_at),
-        closed_at=to_optional_datetime(row.closed_at),
-        deadline=to_optional_datetime(row.deadline),
-        attempts=row.attempts,
-        failures=[
-            wire.FailedAttempt.model_validate(failure | {"at": to_datetime(failure["at"])})
-            for failure in payloads.load(row.pk, row.failures) or []
-        ],
-        payload=shown(row, row.payload),
-        **_answer(rt, row),
-        task_id=row.id if row.kind == BookmarkKind.TASK else None,
-        child_id=row.child_id,
-        event_id=row.event_id,
-        correlation_id=row.correlation_id,
-        gate=row.gate,
-        limit=row.limit,
-        limit_key=row.limit_key,
-    )
-
-
-def task(rt: Runtime, row: Operation) -> wire.Task:
+def task(rt: Runtime, row: Bookmark) -> wire.Task:
     kind = rt.catalog.tasks.get(row.name)
     beating = row.heartbeat_ms is not None and row.state is State.OPEN
+    outcome, ended_badly = shown(row, row.result), row.closed and row.state is not State.COMPLETED
     return wire.Task(
         task_id=row.id,
         task_name=row.name,
@@ -172,7 +133,10 @@ def task(rt: Runtime, row: Operation) -> wire.Task:
         heartbeat_due_at=to_optional_datetime(row.deadline) if beating else None,
         closed_at=to_optional_datetime(row.closed_at),
         result_schema=schema(rt, result_codec(kind)) if kind else None,
-        **_answer(rt, row),
+        result=None if ended_badly else result_codec(kind).masked(outcome) if kind else outcome,
+        error=outcome if ended_badly else None,
+        closed_by=row.closed_by,
+        closed_by_key_id=row.closed_by_key,
     )
 
 

@@ -201,6 +201,9 @@ class FailedAttempt(Model):
 class JournalEntry(Model):
     id: str
     position: int
+    occurrence: int = Field(
+        default=1, description="Which one of its kind and name it is, in its branch and scope."
+    )
     kind: str
     name: str
     scope: str | None = None

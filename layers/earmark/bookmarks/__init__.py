@@ -1,1 +1,1 @@
-"""Everything a run can wait for (tasks, events, timers, gates), and the bookmark queue processor."""
+"""Bookmarks: tasks, mailboxes and gates, and closing them."""

@@ -19,7 +19,7 @@ from earmark.client import Client
 from earmark.core.errors import EarmarkError, EarmarkWarning, Forbidden, NotFound
 
 if TYPE_CHECKING:
-    from earmark.core.catalog import Catalog
+    from earmark.declarations.catalog import Catalog
 
 _RUNS_FOR_EACH_CAUSE = 20
 
@@ -107,7 +107,8 @@ def _running(
 def _dry_run(
     client: Client, catalog: "Catalog", runs: list[InstanceSummary], concurrency: int, *, all_tenants: bool
 ) -> Report:
-    from earmark.workflows.dry_run import RunSnapshot, why_interrupted
+    from earmark.lifecycle.snapshots import RunSnapshot
+    from earmark.worker.dry_run import why_interrupted
 
     def fetch(run: InstanceSummary) -> dict[str, Any]:
         return client.for_tenant(run.tenant_id).snapshot(run.id)

@@ -8,8 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from earmark.core import bounds, jsontext
+from earmark.core import bounds
 from earmark.core.errors import Invalid, Refusal, TooLarge
+from earmark.values import jsontext
 
 JSON_FORMS = "JSON, or @FILE, or - for standard input."
 

@@ -14,8 +14,8 @@ from earmark.cli.shared_options import AsJson, inherit_from_root, with_options_o
 from earmark.core import resources
 from earmark.core.aws import AWS_ERRORS, Aws
 from earmark.core.errors import ConfigurationError, EarmarkError
-from earmark.core.runtime import Runtime
 from earmark.core.settings import Settings
+from earmark.runtime import Runtime
 from earmark.storage import tables
 from earmark.tenants import api_keys
 from earmark.tenants.api_keys import ApiKey, Permission
@@ -58,7 +58,7 @@ def _open(
     endpoint_url: Annotated[str | None, _where("An AWS emulator.")] = None,
     as_json: AsJson = False,
 ) -> Iterator[_Opened]:
-    from earmark.workflows.app import App, catalog_of
+    from earmark.authoring.app import App, catalog_of
 
     if bool(stack) == bool(table):
         raise typer.BadParameter("Give either --stack NAME or --table NAME.")

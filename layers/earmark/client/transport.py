@@ -15,10 +15,11 @@ from pydantic_core import PydanticSerializationError
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProxyError, SSLError
 
 from earmark.api.wire import Page
-from earmark.core import bounds, errors, jsontext, outbound
+from earmark.core import bounds, errors, outbound
 from earmark.core.clock import DAY, SECOND
-from earmark.core.codec import explain, untyped
 from earmark.core.errors import ConfigurationError, EarmarkError, Invalid
+from earmark.values import jsontext
+from earmark.values.codec import explain, untyped
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -5,15 +5,15 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from earmark import telemetry
 from earmark.connections import lifetimes, records
 from earmark.connections.records import Address, Code, ConnectionRow, Generation, Status
 from earmark.connections.vault import encryption
 from earmark.connections.views import Connection, view
-from earmark.core import telemetry
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.core.errors import Conflict, GateClosed, Invalid, RetryAfter, Unavailable
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage import listings
 from earmark.storage.rows import Contention
 

@@ -18,8 +18,8 @@ from earmark.connections.records import (
 )
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND, Deadline
-from earmark.core.runtime import Runtime
 from earmark.outbox import commands, delivery, items, webhooks
+from earmark.runtime import Runtime
 from earmark.storage import due, listings
 from earmark.storage.rows import Contention, Transaction
 

@@ -7,7 +7,7 @@ from earmark.connections import records
 from earmark.connections.records import CONNECTION_PREFIX, ConnectionRow, EnvironmentName
 from earmark.connections.views import Connection, Environment, view
 from earmark.core import bounds
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage import listings
 from earmark.storage.rows import Row
 

@@ -2,9 +2,9 @@
 
 from earmark.connections.records import ConnectionRow, Generation, Need, Status
 from earmark.core.clock import DAY, HOUR, MINUTE, SECOND
-from earmark.core.providers import OAuthProvider
-from earmark.core.runtime import Runtime
 from earmark.core.settings import Settings
+from earmark.declarations.providers import OAuthProvider
+from earmark.runtime import Runtime
 
 # Under a day, so that a late tick still keeps an idle refresh token in daily use.
 KEEP_ALIVE_MS = 23 * HOUR

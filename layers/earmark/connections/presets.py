@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import cache
 from typing import Any
 
-from earmark.core.providers import OAuthProvider
+from earmark.declarations.providers import OAuthProvider
 
 __all__ = [
     "atlassian",

@@ -166,6 +166,8 @@ class VaultRow(Row):
 class ConnectionRow(VaultRow, discriminator="connection"):
     """A connection's state, without its secrets. Write it through `changes`."""
 
+    written_format = 2
+
     created_in = optional(UnicodeAttribute(attr_name="scope"))
     """Its original partition key. A row found under another key is a copy, which the reconciler refuses."""
     provider = optional(UnicodeAttribute())
@@ -301,6 +303,8 @@ class ConnectionRow(VaultRow, discriminator="connection"):
 class Generation(VaultRow, discriminator="generation"):
     """One immutable, encrypted set of tokens. It needs no older generation, so those can be deleted."""
 
+    written_format = 2
+
     provider = optional(UnicodeAttribute())
     access_key = BinaryAttribute(legacy_encoding=False)
     sealed_access = optional(BinaryAttribute(legacy_encoding=False))
@@ -326,6 +330,8 @@ class Generation(VaultRow, discriminator="generation"):
 
 class Authorization(VaultRow, discriminator="authorization"):
     """A code flow, keyed by a hash of its state. The PKCE verifier is derived from the wrapped key."""
+
+    written_format = 2
 
     CONNECTED = "connected"
     NO_CONSENT = "none"

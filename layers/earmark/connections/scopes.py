@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from earmark.connections.records import ConnectionRow
-from earmark.core.providers import OAuthProvider
+from earmark.declarations.providers import OAuthProvider
 
 # Slack's and HubSpot's. What they grant is listed with the rest, and must not be asked for in `scope`.
 _OTHER_SCOPE_PARAMETERS = ("user_scope", "optional_scope")

@@ -1,1 +1,1 @@
-"""What every other package needs: errors, time, settings, the runtime, the codec, logs and resources."""
+"""What every other package needs: errors, time, bounds, settings, threads, and the AWS and HTTP clients."""

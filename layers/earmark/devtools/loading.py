@@ -10,12 +10,12 @@ import traceback
 from pathlib import Path
 
 from earmark import bootstrap
-from earmark.core import failures
-from earmark.core.catalog import Catalog
+from earmark.authoring import checks
+from earmark.authoring.app import catalog_of
 from earmark.core.errors import ConfigurationError
 from earmark.core.settings import variable
-from earmark.workflows import checks
-from earmark.workflows.app import catalog_of
+from earmark.declarations.catalog import Catalog
+from earmark.values import failures
 
 _IF_MISSING = (
     "Run this in your project's folder, name your app with --app MODULE:ATTRIBUTE, "

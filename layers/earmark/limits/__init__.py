@@ -1,1 +1,1 @@
-"""Limits and keyed starts: named holders, lines of waiters, and handing a place to the oldest."""
+"""Limits: named holders, lines of waiters, and handing a place to the oldest."""

@@ -1,12 +1,13 @@
 """The rows that ask for places, as a limit sees them: a step's, a hold's, or a keyed run's head."""
 
-from earmark.core.catalog import Catalog
-from earmark.core.runtime import Runtime
+from earmark.bookmarks import closing
+from earmark.bookmarks.bookmark import Bookmark, Kind
+from earmark.declarations.catalog import Catalog
 from earmark.limits.places import Holder, Places, Use, row_of
-from earmark.messaging import queues
 from earmark.runs import transitions
 from earmark.runs.heads import Head, Turn
-from earmark.runs.operations import BookmarkKind, Operation, State
+from earmark.runs.journal import State
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Lane
 from earmark.storage.rows import Row
@@ -20,22 +21,18 @@ def wake(rt: Runtime, places: Places, row: Row | None) -> None:
     """If it waits here, make it due and wake its run. The copy then shows the stored row."""
     if isinstance(row, Head) and is_waiting(places, row):
         transitions.call_to_turn(rt, row)
-    elif isinstance(row, Operation) and is_waiting(places, row):
-        waits_here = (Operation.state == State.OPEN) & (Operation.waits_at == places.pk)
-        # As after a pause, the deadline says since when it has been ready.
-        ready = [Operation.state.set(State.READY), Operation.deadline.set(rt.now())]
-        if row.change([*ready, *due.at(row, Lane.RESUME, rt.resend_at())], waits_here):
-            queues.wake(rt, row)
+    elif isinstance(row, Bookmark) and is_waiting(places, row):
+        closing.make_ready(rt, row, Bookmark.waits_at == places.pk)
 
 
 def is_waiting(places: Places, row: Row | None) -> bool:
     if isinstance(row, Head):
         return row.awaits_turn and row.turns_at == places.pk
-    return isinstance(row, Operation) and row.state is State.OPEN and row.waits_at == places.pk
+    return isinstance(row, Bookmark) and row.state is State.OPEN and row.waits_at == places.pk
 
 
 def is_asleep(row: Row | None) -> bool:
-    if isinstance(row, Operation):
+    if isinstance(row, Bookmark):
         return row.state is State.OPEN
     return row is not None and due.lane_of(row) != Lane.RESUME
 
@@ -45,7 +42,7 @@ def still_needs(places: Places, holder: Holder, row: Row | None) -> bool:
     if isinstance(row, Head):
         current = _takes_turns(places, row) and holder.since == row.turn_since
         return current and (holder.use == Use.HOLD or row.turn is not Turn.HELD)
-    if not isinstance(row, Operation) or row.closed:
+    if not isinstance(row, Bookmark) or row.closed:
         return False
     on_its_way = row.state is State.READY and row.waits_at == places.pk and due.lane_of(row) == Lane.RESUME
     return holder.use == Use.HOLD or on_its_way
@@ -53,7 +50,7 @@ def still_needs(places: Places, holder: Holder, row: Row | None) -> bool:
 
 def has_dropped(catalog: Catalog, places: Places, row: Row | None) -> bool:
     """Whether it is a step that the code no longer gives this limit."""
-    step = isinstance(row, Operation) and row.kind == BookmarkKind.STEP and catalog.steps.get(row.name)
+    step = isinstance(row, Bookmark) and row.kind == Kind.STEP and catalog.steps.get(row.name)
     return bool(step and all(limit.name != places.limit for limit in step.limits))
 
 

@@ -7,13 +7,15 @@ from typing import Any
 from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
+from earmark.bookmarks.bookmark import Bookmark
 from earmark.core.clock import DAY, HOUR, SECOND
-from earmark.core.limits import Target
-from earmark.core.runtime import Runtime
+from earmark.declarations.limits import Target
 from earmark.limits import claimants, handover, rules, terms
 from earmark.limits.handover import TRIES
 from earmark.limits.places import PLACES, Holder, Places, Use, Waiter, restack, stored, waiters
 from earmark.limits.terms import Override, Terms
+from earmark.runs.heads import claimant_of
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Lane
 from earmark.storage.rows import Contention, Row, ttl_at
@@ -60,6 +62,12 @@ def at(rt: Runtime, pk: str) -> Claim | None:
 
 def for_attempt(rt: Runtime, claimant: str, since: int) -> Holder:
     return Holder(claimant, Use.ATTEMPT, since, rt.deadline.ends_ms + _CLOCK_SKEW_MS, rt.new_id(6))
+
+
+def for_hold(row: Bookmark, since: int, block: str) -> Holder:
+    """`block` is the name that its borrowers know."""
+    claimant = claimant_of(row)
+    return Holder(claimant, Use.HOLD, since, invocation="" if block == claimant else block)
 
 
 def take(rt: Runtime, claims: Sequence[Claim], holder: Holder, lenders: tuple[str, ...] = ()) -> Claim | None:
@@ -120,6 +128,13 @@ def join(rt: Runtime, claim: Claim, claimant: str, since: int, lenders: tuple[st
     handover.hand_on(rt, places, claim.terms)
     if rules.line_for(places, lenders) != line:  # Its lender has come or gone since it asked.
         claimants.wake(rt, places, claimants.find(places, claimant))
+
+
+def wait_in_line(rt: Runtime, claim: Claim, row: Bookmark, since: int, lenders: tuple[str, ...]) -> None:
+    """`join`, for a bookmark that is stored as waiting. Until it says that it has joined, every replay asks."""
+    join(rt, claim, claimant_of(row), since, lenders)
+    if not row.amend([Bookmark.registered.set(True)], row.unchanged):
+        row.reload()
 
 
 def call_borrowers(rt: Runtime, places: Places, lender: str) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from itertools import islice
 
 from earmark.core.clock import DAY, SECOND
-from earmark.core.runtime import Runtime
 from earmark.limits import claimants, rules
 from earmark.limits.places import Holder, Places, Use, Waiter, restack, waiters
 from earmark.limits.terms import Terms
 from earmark.messaging import queues
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Hit, Lane
 from earmark.storage.rows import Contention, Row, ttl_at

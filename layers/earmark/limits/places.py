@@ -10,14 +10,15 @@ from pynamodb.attributes import UnicodeAttribute, UnicodeSetAttribute
 from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
-from earmark.core import bounds, jsontext
+from earmark.core import bounds
 from earmark.core.clock import DAY
-from earmark.core.limits import Target
+from earmark.declarations.limits import Target
 from earmark.runs import heads
 from earmark.storage import due, listings
 from earmark.storage.attributes import EntriesAttribute, IntegerAttribute, optional
 from earmark.storage.due import Lane
 from earmark.storage.rows import Key, Row, ttl_at
+from earmark.values import jsontext
 
 PLACES = "places"
 MAIN_LINE = "main"
@@ -41,7 +42,7 @@ class Holder(NamedTuple):
     """When it first asked."""
     until: int = 0
     invocation: str = ""
-    """Tells attempts and offers apart. For a hold that a retry took again: the first hold's claimant."""
+    """Tells attempts and offers apart. For a hold that was taken again: the claimant of its block's first."""
 
     def has_expired(self, now_ms: int) -> bool:
         return self.use == Use.ATTEMPT and self.until <= now_ms
@@ -53,6 +54,8 @@ Stack = tuple[Holder, ...]
 
 class Places(Row, discriminator="places"):
     """It is either due, so that a sweep checks it, or has a TTL. Holders are named, never counted."""
+
+    written_format = 2
 
     limit = optional(UnicodeAttribute(attr_name="name"))
     workflow = optional(UnicodeAttribute())
@@ -75,7 +78,7 @@ class Places(Row, discriminator="places"):
     @classmethod
     def new(cls, tenant: str, target: Target, now_ms: int, *, pk: str | None = None) -> "Places":
         key = bounds.printable(target.key, bounds.NAME_CHARACTERS)
-        row = cls(pk or target.pk(tenant), PLACES, format=2, key=key, ttl=ttl_at(now_ms + DAY))
+        row = cls(pk or target.pk(tenant), PLACES, key=key, ttl=ttl_at(now_ms + DAY))
         if target.of_workflow:
             row.workflow = target.name
         else:
@@ -89,6 +92,9 @@ class Places(Row, discriminator="places"):
 
     def everyone(self) -> Iterator[tuple[str, Holder]]:
         return ((place, holder) for place, stack in self.stacks.items() for holder in stack)
+
+    def offered_to(self) -> list[str]:
+        return [holder.claimant for _, holder in self.everyone() if holder.use == Use.OFFER]
 
     def order(self, *, waiting: bool) -> str:
         """In its limit's listing, the keys that have waiters come first."""
@@ -116,13 +122,15 @@ class Places(Row, discriminator="places"):
 class Waiter(Row, discriminator="limit-waiter"):
     """Points to a claimant's row, which alone says whether it still waits."""
 
+    written_format = 2
+
     claimant = UnicodeAttribute()
     since = IntegerAttribute()
     lenders = optional(UnicodeSetAttribute())
 
     @classmethod
     def of(cls, pk: str, line: str, claimant: str, since: int) -> "Waiter":
-        return cls(pk, f"wait/{line}/{since:014d}/{claimant}", format=2, claimant=claimant, since=since)
+        return cls(pk, f"wait/{line}/{since:014d}/{claimant}", claimant=claimant, since=since)
 
 
 def waiters(pk: str, line: str = "", *, page_size: int | None = None) -> Iterator[Waiter]:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from earmark.core import jsontext
 from earmark.core.clock import SECOND
 from earmark.limits.places import MAIN_LINE, Holder, Places, Stack, Use, line_of
 from earmark.limits.terms import Terms
+from earmark.values import jsontext
 
 LEAD_MS = 2 * SECOND
 """A waiter for a rate is woken up to this long before its start, since SQS delays by whole seconds."""

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 from pynamodb.attributes import UnicodeAttribute
 
-from earmark.core import jsontext
-from earmark.core.catalog import Catalog
 from earmark.core.clock import DAY
-from earmark.core.runtime import Runtime
+from earmark.declarations.catalog import Catalog
 from earmark.limits import claimants, handover, rules, terms
 from earmark.limits.places import PLACES, Places, Use, listing, row_of, waiters
 from earmark.limits.terms import Override
 from earmark.messaging import jobs, queues
 from earmark.messaging.jobs import Job
 from earmark.messaging.sweeps import Outcome, Sweep
+from earmark.runtime import Runtime
 from earmark.storage import due, listings
 from earmark.storage.due import Lane
 from earmark.storage.rows import SYSTEM, Key, Row
+from earmark.values import jsontext
 
 _END_OF_TIME_MS = 1 << 62
 _DECLARED = f"{SYSTEM}/limits", "declared"
@@ -24,6 +24,8 @@ _DECLARED = f"{SYSTEM}/limits", "declared"
 
 class Declared(Job, discriminator="limits-declared"):
     """Stands for the limits in the code. After a deploy changes them, its job has every waiter looked at."""
+
+    written_format = 2
 
     digest = UnicodeAttribute()
 
@@ -34,7 +36,7 @@ def is_needed(rt: Runtime) -> bool:
         digest, stored = _digest(rt.catalog), Declared.find(*_DECLARED)
         used = bool(digest or stored or next(due.scan(Lane.LIMIT, _END_OF_TIME_MS), None))
         if used and (stored is None or stored.digest != digest):
-            job = Declared(*_DECLARED, format=2, digest=digest)
+            job = Declared(*_DECLARED, digest=digest)
             due.mark(job, Lane.LIMIT, rt.now())
             job.put()
         rt.cache[is_needed] = used

@@ -6,23 +6,25 @@ from typing import Any
 from pynamodb.attributes import Attribute, BooleanAttribute, UnicodeAttribute
 from pynamodb.expressions.condition import Condition
 
-from earmark.core import jsontext
-from earmark.core.catalog import Catalog
 from earmark.core.clock import SECOND, milliseconds
 from earmark.core.preconditions import Precondition
-from earmark.core.runtime import Runtime
+from earmark.declarations.catalog import Catalog
 from earmark.limits.places import Places
 from earmark.messaging import jobs, queues
 from earmark.messaging.jobs import Job
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.attributes import IntegerAttribute, assign, optional
 from earmark.storage.rows import Contention, Key
+from earmark.values import jsontext
 
 _TRIES = 6
 
 
 class Override(Job, discriminator="limit-override"):
     """As a job, it has the limit's waiters looked at again after a change."""
+
+    written_format = 2
 
     limit = UnicodeAttribute(attr_name="name")
     concurrency = optional(IntegerAttribute())
@@ -103,7 +105,7 @@ def set_override(
     key = override_key(tenant, name)
     for _ in range(_TRIES):
         earlier = Override.find(*key)
-        row = Override(*key, format=2, limit=name, concurrency=concurrency, rate=rate, paused=paused or None)
+        row = Override(*key, limit=name, concurrency=concurrency, rate=rate, paused=paused or None)
         if not precondition.holds_for(version := version_of(earlier)) and version != version_of(row):
             raise precondition.refusal(f"The limit {name!r}", version)
         due.mark(row, due.Lane.LIMIT, rt.now())

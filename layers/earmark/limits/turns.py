@@ -7,13 +7,13 @@ from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
 from earmark.core.aws import AWS_ERRORS
-from earmark.core.limits import Target
-from earmark.core.runtime import Runtime
+from earmark.declarations.limits import Target
 from earmark.limits import claims, terms
 from earmark.limits.claims import Claim
 from earmark.limits.places import Holder, Places, Use, run_of
 from earmark.runs import heads, transitions
 from earmark.runs.heads import Cancellation, Head, Turn, claimant_of
+from earmark.runtime import Runtime
 from earmark.storage.rows import Contention
 
 

@@ -8,7 +8,6 @@ from earmark.core import resources
 from earmark.core.clock import DAY, SECOND, SystemClock
 from earmark.core.errors import EarmarkError
 from earmark.core.resources import Function, ScheduleTrigger
-from earmark.core.runtime import LambdaContext
 from earmark.core.settings import variable
 from earmark.devtools import events
 from earmark.local import capacity
@@ -16,6 +15,7 @@ from earmark.local.capacity import Item
 from earmark.local.deployment import Deployment
 from earmark.local.meter import Usage
 from earmark.messaging.sweeps import ROWS_IN_PLACE
+from earmark.runtime import LambdaContext
 from earmark.storage.due import Lane
 
 WAIT_DAYS = 1

@@ -14,13 +14,13 @@ from pydantic import BaseModel
 from earmark import bootstrap
 from earmark.api import table
 from earmark.core.clock import SystemClock
-from earmark.core.codec.encoded import Encoded
-from earmark.core.runtime import LambdaContext, Runtime
 from earmark.devtools.events import Context, cause
 from earmark.local.invocations import InvocationMeter
 from earmark.local.options import METER_VARIABLE
 from earmark.outbox import commands
+from earmark.runtime import LambdaContext, Runtime
 from earmark.tenants import api_keys
+from earmark.values.codec.encoded import Encoded
 
 
 def send(channel: Connection, message: object) -> None:

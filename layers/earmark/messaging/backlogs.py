@@ -18,13 +18,13 @@ from itertools import groupby
 from pynamodb.attributes import UnicodeAttribute
 from pynamodb.expressions.update import Action
 
-from earmark.core import telemetry
+from earmark import telemetry
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import DAY, SECOND
-from earmark.core.runtime import Runtime
 from earmark.messaging import queues
 from earmark.messaging.batches import Record
 from earmark.messaging.queues import Wake
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.attributes import IntegerAttribute
 from earmark.storage.due import Hit, Lane

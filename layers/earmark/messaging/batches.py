@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from earmark.core import telemetry
+from earmark import telemetry
 from earmark.core.aws import AWS_ERRORS, Aws
-from earmark.core.runtime import Runtime
 from earmark.messaging import visibility
+from earmark.runtime import Runtime
 
 _LONGEST_PAUSE_SECONDS = 60
 

@@ -5,13 +5,15 @@ from typing import Any
 
 from pynamodb.attributes import UnicodeAttribute
 
-from earmark.core import bounds, jsontext, telemetry
+from earmark import telemetry
+from earmark.core import bounds
 from earmark.core.clock import DAY
 from earmark.core.errors import NotFound
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage import listings, payloads
 from earmark.storage.attributes import EnumAttribute, IntegerAttribute, optional
 from earmark.storage.rows import Row, ttl_at, ttl_passed
+from earmark.values import jsontext
 
 RETENTION_MS = 14 * DAY
 
@@ -23,6 +25,8 @@ class Source(StrEnum):
 
 
 class DeadLetter(Row, discriminator="dead-letter"):
+    written_format = 3
+
     source = EnumAttribute(Source)
     name = UnicodeAttribute()
     reason = UnicodeAttribute()

@@ -27,11 +27,11 @@ from typing import TypeVar
 from pynamodb.attributes import UnicodeAttribute
 from pynamodb.expressions.update import Action
 
-from earmark.core import telemetry
+from earmark import telemetry
 from earmark.core.clock import SECOND
-from earmark.core.runtime import Runtime
 from earmark.messaging import queues
 from earmark.messaging.sweeps import Outcome
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.attributes import IntegerAttribute, assign, optional
 from earmark.storage.rows import Row

@@ -13,13 +13,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from earmark.core import jsontext, telemetry
+from earmark import telemetry
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.core.resources import DELIVERY_QUEUE, WAKE_QUEUE, Queue
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage.due import Hit
 from earmark.storage.rows import Key, Row, tenant_of
+from earmark.values import jsontext
 
 MAX_DELAY_MS = 900 * SECOND
 PAGE_ROWS = 50
@@ -41,6 +42,8 @@ class Wake(Message, frozen=True):
     """Replay the run in partition `pk`. On the FIFO queue, in a group of the run's own."""
 
     resent: bool = False
+    cause: str | None = None
+    """The sort key of the row behind it, if it is worth a read to see whether that is still due."""
     due_at: int | None = None
     """When the row behind it is due. Without this it cannot be set aside."""
     fed: bool | None = None
@@ -73,12 +76,13 @@ class _Unsent:
 _unsent: ContextVar[_Unsent | None] = ContextVar("earmark_unsent_messages", default=None)
 
 
-def wake(rt: Runtime, cause: Row, *, resent: bool = False) -> bool:
+def wake(rt: Runtime, cause: Row, *, resent: bool = False, may_be_stale: bool = False) -> bool:
     """Wake the run that `cause` belongs to. Wakes for one state of one row collapse into one.
 
     SQS remembers a dedup id for five minutes, so each resend carries its number. Postpone the row first.
     """
-    message = Wake(pk=cause.pk, resent=resent, due_at=cause.due_at, request_id=telemetry.request_id())
+    sk, request_id = cause.sk if may_be_stale else None, telemetry.request_id()
+    message = Wake(pk=cause.pk, cause=sk, resent=resent, due_at=cause.due_at, request_id=request_id)
     dedup_id = jsontext.digest(cause.pk, cause.sk, cause.write_id, cause.resends if resent else 0)
     return _send(rt, WAKE_QUEUE, message, MessageDeduplicationId=dedup_id)
 

@@ -8,10 +8,10 @@ from enum import StrEnum
 from functools import partial
 from typing import NamedTuple
 
-from earmark.core import telemetry
+from earmark import telemetry
 from earmark.core.clock import SECOND
-from earmark.core.runtime import Runtime
 from earmark.messaging import queues
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Batch, Hit
 from earmark.storage.rows import Key, Row

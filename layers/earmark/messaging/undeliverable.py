@@ -11,15 +11,15 @@ from pydantic import ValidationError
 from pynamodb.attributes import UnicodeSetAttribute
 from pynamodb.expressions.condition import Condition
 
-from earmark.core import jsontext
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import DAY, MINUTE, SECOND
-from earmark.core.runtime import Runtime
 from earmark.messaging.batches import Record
 from earmark.messaging.queues import Notice, Wake
+from earmark.runtime import Runtime
 from earmark.storage.attributes import IntegerAttribute
 from earmark.storage.due import Lane
 from earmark.storage.rows import SYSTEM, Row, ttl_at
+from earmark.values import jsontext
 
 _NEEDS_REMEMBERED = 20
 _LONGER_THAN_A_BACKOFF_MS = 10 * MINUTE

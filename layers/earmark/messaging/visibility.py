@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from earmark.core.aws import AWS_ERRORS, Aws
 from earmark.core.clock import SECOND
-from earmark.core.runtime import Runtime
 from earmark.core.threads import Cancellable
+from earmark.runtime import Runtime
 
 HELD_SECONDS = 100
 """How soon after its last renewal a killed invocation's message comes back."""

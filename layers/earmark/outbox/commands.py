@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from earmark.core.codec.encoded import Encoded
+from earmark.values.codec.encoded import Encoded
 
 
 def _left_out_if_none() -> Any:
@@ -32,7 +32,6 @@ class StartDefinition(_Command, frozen=True):
     from_handler: bool | None = _left_out_if_none()
     tags: dict[str, str] | None = _left_out_if_none()
     lenders: tuple[str, ...] = Field(default=(), exclude_if=lambda lenders: not lenders)
-    quiet: bool | None = _left_out_if_none()
 
 
 class Signal(_Command, frozen=True):
@@ -50,7 +49,6 @@ class Report(_Command, frozen=True):
     failed: bool
     fault_mark: str | None = _left_out_if_none()
     """Kept on the bookmark, so that the child can tell whether its parent got this very fault."""
-    quiet: bool | None = _left_out_if_none()
     result: Any = None
 
 

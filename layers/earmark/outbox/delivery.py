@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
+from earmark import telemetry
 from earmark.bookmarks import closing
-from earmark.core import bounds, telemetry
+from earmark.bookmarks.bookmark import Bookmark
+from earmark.core import bounds
 from earmark.core.clock import SECOND
 from earmark.core.errors import ConfigurationError, Refusal
-from earmark.core.failures import failure
-from earmark.core.runtime import Runtime
 from earmark.messaging import dead_letters, queues
 from earmark.messaging.sweeps import Outcome
 from earmark.outbox import commands, items, webhooks
@@ -17,10 +17,12 @@ from earmark.outbox.execution import execute
 from earmark.outbox.failures import DeliveryFailed, OutOfTime, pause_ms
 from earmark.outbox.items import CommitStatus, Item
 from earmark.runs import heads
-from earmark.runs.operations import BookmarkKind, Operation, State
+from earmark.runs.journal import State
+from earmark.runtime import Runtime
 from earmark.storage import due, payloads
 from earmark.storage.attributes import assign
 from earmark.storage.due import Lane
+from earmark.values.failures import failure
 
 
 def after_commit(rt: Runtime, committed: Sequence[Item]) -> None:
@@ -33,14 +35,6 @@ def after_commit(rt: Runtime, committed: Sequence[Item]) -> None:
                 _deliver(rt, item)
         except Exception as error:
             telemetry.log_failure("outbox item left for the processor", error)
-
-
-def without_item(rt: Runtime, owner: Operation, command: commands.Command) -> None:
-    """Deliver a command that a stored row stands for. Only if that fails does it get an item."""
-    try:
-        execute(rt, owner.tenant, command)
-    except Exception as error:
-        _record_failure(rt, items.committed_by(rt, owner, command), _explained(error))
 
 
 def enqueue(rt: Runtime, item: Item) -> bool:
@@ -86,7 +80,7 @@ def _wait_for_commit(rt: Runtime, item: Item) -> Outcome:
     elif now < delete_at:
         due.postpone(item, delete_at)
     else:
-        items.remove(item)
+        item.remove(item.unchanged)  # It may have been confirmed since it was read.
     return Outcome.ORPHANED
 
 
@@ -173,7 +167,7 @@ def _give_up(rt: Runtime, item: Item) -> Outcome:
         instance_id=heads.instance_id_of(item.pk) if "/run/" in item.pk else None,
         **_addressee(rt, item),
     )
-    if not item.on_cancel and (owner := items.owner_of(item)) and owner.kind == BookmarkKind.CHILD:
+    if not item.on_cancel and isinstance(owner := items.owner_of(item), Bookmark) and owner.child_id:
         closing.answer(rt, owner, State.FAILED, failure("NotStarted", item.detail))
     items.remove(item)
     return Outcome.DEAD_LETTERED

@@ -1,13 +1,10 @@
 """What each command does."""
 
-from earmark.bookmarks import closing, events, gates
-from earmark.bookmarks.queued_events import Draft
-from earmark.core.clock import DAY
-from earmark.core.codec.encoded import Encoded
+from earmark.bookmarks import closing, gates
+from earmark.bookmarks.bookmark import Bookmark, of_parent
 from earmark.core.errors import Conflict, Invalid
-from earmark.core.failures import Failure, failure
-from earmark.core.runtime import Runtime
-from earmark.limits import starts
+from earmark.events import accepting
+from earmark.events.queued_events import Draft
 from earmark.outbox import webhooks
 from earmark.outbox.commands import (
     Cancel,
@@ -23,15 +20,16 @@ from earmark.outbox.commands import (
     TriggerWorkflows,
 )
 from earmark.outbox.failures import DeliveryFailed, OutOfTime
-from earmark.runs import heads, operations, transitions
+from earmark.runs import heads, transitions
 from earmark.runs.heads import Cancellation, Head, RunState
-from earmark.runs.operations import BookmarkKind, Operation, State
+from earmark.runs.journal import State
+from earmark.runtime import Runtime
+from earmark.starts import starting
 from earmark.storage import payloads
 from earmark.storage.attributes import assign
 from earmark.storage.rows import Contention, Key
-
-REDELIVERY_MS = 30 * DAY
-"""How long a delivery is remembered: well past the last attempt, and the life of its dead letter."""
+from earmark.values.codec.encoded import Encoded
+from earmark.values.failures import Failure, failure
 
 
 def execute(rt: Runtime, tenant: str, command: Command) -> None:
@@ -43,7 +41,7 @@ def execute(rt: Runtime, tenant: str, command: Command) -> None:
             if command.parent:
                 _start_child(rt, tenant, request, command.parent)
             else:
-                starts.start(rt, tenant, request)
+                starting.start(rt, tenant, request)
         case RunInstance(cause=Signal() as signal):
             _signal(rt, tenant, command.instance_id, signal, Encoded(signal.payload, command.marks))
         case RunInstance(cause=Report() as report):
@@ -56,7 +54,7 @@ def execute(rt: Runtime, tenant: str, command: Command) -> None:
             triggers = isinstance(command, TriggerWorkflows)
             fields = command.model_dump(exclude={"kind", "key", "payload"})
             draft = Draft(starts=triggers, payload=Encoded(command.payload, command.marks), **fields)
-            events.accept(rt, tenant, draft, _once(command.key))
+            accepting.accept(rt, tenant, draft, _once(command.key))
         case OpenGate():
             if not gates.open_gate(rt, tenant, command.gate):
                 raise OutOfTime
@@ -67,26 +65,21 @@ def execute(rt: Runtime, tenant: str, command: Command) -> None:
 def _start_child(rt: Runtime, tenant: str, request: transitions.Start, parent: Key) -> None:
     """A child that makes no run cannot report, so its parent is told here."""
     try:
-        started = starts.start(rt, tenant, request)
+        started = starting.start(rt, tenant, request)
     except Invalid as refusal:
         error = failure("NotStarted", refusal.detail)
     else:
         if started.outcome != "skipped":
             return
         error = failure("Skipped", f"The child was skipped, as the run {started.instance_id} has its key.")
-    if bookmark := Operation.find(*parent):
+    if bookmark := Bookmark.find(*parent):
         closing.answer(rt, bookmark, State.FAILED, error)
 
 
 def _report(rt: Runtime, tenant: str, parent_id: str, report: Report, result: Encoded) -> None:
-    bookmark = Operation(heads.partition_key(tenant, parent_id), report.bookmark_sk, kind=BookmarkKind.CHILD)
-    state = State.FAILED if report.failed else State.COMPLETED
-    mark = [assign(Operation.result_digest, report.fault_mark)]
-    if report.quiet:
-        bookmark.reload()
-    elif closing.answer_unread(rt, bookmark, state, result, mark):
-        return
-    closing.answer(rt, bookmark, state, result, mark)
+    if row := Bookmark.find(heads.partition_key(tenant, parent_id), report.bookmark_sk):
+        state = State.FAILED if report.failed else State.COMPLETED
+        closing.answer(rt, row, state, result, [assign(Bookmark.result_digest, report.fault_mark)])
 
 
 def cancellation_of(child: Head) -> Failure:
@@ -100,7 +93,7 @@ def _signal(rt: Runtime, tenant: str, instance_id: str, signal: Signal, payload:
     """Queue a signal. It is retried if the run does not exist, as it may be about to start."""
     draft = Draft(name=signal.name, payload=payload, instance_id=instance_id)
     try:
-        events.accept(rt, tenant, draft, _once(signal.key))
+        accepting.accept(rt, tenant, draft, _once(signal.key))
     except Conflict as conflict:
         raise DeliveryFailed("RunEnded", conflict.detail, permanent=True) from None
 
@@ -119,13 +112,13 @@ def _cancel(rt: Runtime, tenant: str, instance_id: str, cancel: Cancel) -> None:
 
 def _resume(rt: Runtime, tenant: str, instance_id: str, resume: Resume) -> None:
     """Resume a child. Its head is read first, so a late redelivery cannot take it from a newer bookmark."""
-    head, bookmark = heads.find(tenant, instance_id), Operation.find(*resume.parent)
+    head, bookmark = heads.find(tenant, instance_id), Bookmark.find(*resume.parent)
     if bookmark is None or bookmark.closed:
         return
     if head is None:
         raise DeliveryFailed("RunPurged", "The child was purged before it could go on.", permanent=True)
     # It reported its fault and has yet to write its head. Taken over now, it would report that fault again.
-    if head.running and any(row.ended_in == head.retries for row in operations.of_run(head)):
+    if head.running and (reported := of_parent(head)) and reported.result_digest == head.fault_id:
         raise DeliveryFailed("ChildEnding", "The child had not finished faulting.")
     if head.parent_sk != bookmark.sk and (head.running or head.retryable):
         if not transitions.resume(rt, head, bookmark.sk, resume.lenders):
@@ -137,5 +130,5 @@ def _resume(rt: Runtime, tenant: str, instance_id: str, resume: Resume) -> None:
         closing.answer(rt, bookmark, State.FAILED, error)
 
 
-def _once(key: str) -> events.Once:
-    return events.Once(("command", key), REDELIVERY_MS)
+def _once(key: str) -> accepting.Once:
+    return accepting.Once(("command", key), transitions.REMEMBERED_MS)

@@ -2,10 +2,10 @@
 
 from typing import cast
 
-from earmark.core.runtime import Runtime
 from earmark.messaging.sweeps import Outcome, Sweep, Tick
 from earmark.outbox import delivery
 from earmark.outbox.items import Item
+from earmark.runtime import Runtime
 from earmark.storage import leases
 from earmark.storage.due import Lane
 from earmark.storage.rows import Row

@@ -4,21 +4,22 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from earmark.bookmarks import events, queued_events, tasks
+from earmark.bookmarks import tasks
 from earmark.core import bounds
-from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import Conflict, NotFound
 from earmark.core.resources import DELIVERY_QUEUE, WAKE_QUEUE
-from earmark.core.runtime import Runtime
+from earmark.events import accepting, queued_events
 from earmark.messaging import batches, dead_letters, queues, undeliverable
 from earmark.messaging.dead_letters import DeadLetter, Source
 from earmark.messaging.undeliverable import Verdict
 from earmark.outbox import delivery, items, webhooks
 from earmark.runs import heads
-from earmark.runs.operations import State
+from earmark.runs.journal import State
+from earmark.runtime import Runtime
 from earmark.storage import listings, payloads
 from earmark.storage.rows import Transaction
 from earmark.tenants import marks
+from earmark.values.codec.encoded import Encoded
 
 UNKNOWN_TENANT = "_unknown"
 """Where a message that names no tenant is filed. A key made for this tenant reads those letters."""
@@ -71,12 +72,13 @@ def replay_dead_letter(rt: Runtime, tenant: str, letter_id: str) -> None:
                 instance_id=content["workflowInstanceId"],
                 only_workflow=content["workflow"],
                 correlated=content.get("correlated", False),
+                origin=content.get("origin"),
                 starts=content["start"],
                 from_handler=content.get("fromHandler"),
             )
             event = queued_events.compose(rt, tenant, draft)
-            _mark_replayed(rt, letter, queued_events.storing(event))
-            events.match_now(rt, event)
+            _mark_replayed(rt, letter, queued_events.storing(rt, event))
+            accepting.match_now(rt, event)
         case Source.QUEUE:
             queue = WAKE_QUEUE if content["queue"] == WAKE_QUEUE.name else DELIVERY_QUEUE
             partition = _PARTITION.search(content["body"])

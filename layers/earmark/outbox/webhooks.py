@@ -5,14 +5,14 @@ from urllib.parse import urlsplit
 
 import standardwebhooks
 
-from earmark.core import jsontext
-from earmark.core.catalog import TaskKind, Webhook, signing_secret
 from earmark.core.clock import DAY, SECOND, to_datetime
 from earmark.core.outbound import NoReply, NotSent
-from earmark.core.runtime import Runtime
+from earmark.declarations.catalog import TaskKind, Webhook, signing_secret
 from earmark.outbox.commands import Command, SendWebhook
 from earmark.outbox.failures import DeliveryFailed, OutOfTime
 from earmark.runs import task_tokens
+from earmark.runtime import Runtime
+from earmark.values import jsontext
 
 RUN_TASK = "Elsa.RunTask"
 RUN_ENDED = "Earmark.RunEnded"

@@ -1,1 +1,1 @@
-"""A run as it is stored: its head, its operations, and every change of its state."""
+"""A run as it is stored: its head, its journal, and every change of its state."""

@@ -19,6 +19,9 @@ class Failure(_Frozen):
     type: str
     message: str
     operation: str | None = None
+    operation_id: str | None = Field(
+        default=None, alias="operationId", description="Its entry in the journal."
+    )
     stack: list[Frame] = Field(default_factory=list, description="The app's own frames, outermost first.")
     cause: "Failure | None" = Field(default=None, description="The error that led to this one.")
 

@@ -1,16 +1,18 @@
 """A run's head row, and how to find one. `transitions` has the writes to it."""
 
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from pynamodb.attributes import BooleanAttribute, JSONAttribute, UnicodeAttribute, UnicodeSetAttribute
 from pynamodb.expressions.condition import Condition
 
-from earmark.core import bounds, jsontext
+from earmark.core import bounds
 from earmark.core.errors import NotFound
-from earmark.storage import payloads
+from earmark.storage import payloads, tables
 from earmark.storage.attributes import EnumAttribute, IntegerAttribute, optional
-from earmark.storage.rows import Row
+from earmark.storage.rows import Key, Row, ttl_passed
+from earmark.values import jsontext
 
 HEAD = "head"
 NONCE_CHARACTERS = 12
@@ -50,6 +52,8 @@ class Turn(StrEnum):
 
 
 class Head(Row, discriminator="head"):
+    written_format = 3
+
     workflow = UnicodeAttribute(attr_name="name")
     correlation_id = optional(UnicodeAttribute(attr_name="corr"))
     state = EnumAttribute(RunState, attr_name="phase")
@@ -68,25 +72,31 @@ class Head(Row, discriminator="head"):
     """Earmark chose the id from the cause of the start, which may be delivered again."""
     parent_pk = optional(UnicodeAttribute(attr_name="ppk"))
     parent_sk = optional(UnicodeAttribute(attr_name="psk"))
-    quiet = optional(BooleanAttribute())
-    """Its parent's bookmark began quiet, so its report reads that rather than guess."""
     request_digest = optional(UnicodeAttribute(attr_name="dg"))
     tags = optional(JSONAttribute())
     """Values by name. `tags.py` keeps a row in the list index for each."""
     trace = optional(UnicodeAttribute())
     """The context that its invocations' spans go on in."""
     input = payloads.attribute("in")
+    """Until the journal has a page: see `log.read_input`."""
     output = payloads.attribute("out")
     error = payloads.attribute("err")
     cancellation = optional(EnumAttribute(Cancellation, attr_name="cancel"))
-    has_waited = optional(BooleanAttribute(attr_name="rest"))
-    """This incarnation has been suspended or interrupted at least once."""
-    started_children = optional(UnicodeAttribute(attr_name="kids"))
-    """The epoch, and how many of its children were known to have started: see `workflows/child_starts.py`."""
     linked_from = optional(UnicodeAttribute(attr_name="links"))
-    """From where in the order of runs its children keep links through a restart: see `children.py`."""
+    """From where in the order of runs its children keep links through a restart: see `lifecycle/children.py`."""
+    append_id = optional(UnicodeAttribute(attr_name="ai"))
+    """That of the latest append to its journal: the fence. Only a run of an earlier format has none."""
+    tail = payloads.attribute("log")
+    """The journal's newest entries."""
+    last_page = optional(UnicodeAttribute(attr_name="pg"))
+    unseen = optional(IntegerAttribute(attr_name="un"))
+    """How many of the newest entries came after the workflow last went on until it blocked."""
+    marker = optional(UnicodeAttribute(attr_name="m"))
+    """Commits the commands of the latest append that had any."""
+    wake_at = optional(IntegerAttribute(attr_name="wa"))
+    """When a suspended run's timer, or its step's pause, lets it go on."""
     replay_note = optional(UnicodeAttribute())
-    """Left by a replay that follows a crash: see `workflows/kills.py`."""
+    """Left by a replay that follows a crash: see `worker/crashes.py`."""
     replay_kills = optional(IntegerAttribute())
     """How many replays before that one were killed."""
     hung_at = optional(UnicodeAttribute())
@@ -105,7 +115,7 @@ class Head(Row, discriminator="head"):
     """When the start that gave a keyed run its input was accepted."""
     displaced_by = optional(UnicodeAttribute())
     owed = payloads.attribute("owed")
-    """A start that gave way to this child: see `limits/owed_starts.py`."""
+    """A start that gave way to this child: see `starts/owed_starts.py`."""
     alias_of = optional(UnicodeAttribute())
     """This row is no run. Its start was merged into that one, or `skipped` for it."""
     skipped = optional(BooleanAttribute())
@@ -114,6 +124,21 @@ class Head(Row, discriminator="head"):
     finished_at = optional(IntegerAttribute(attr_name="fa"))
     purged_at = optional(IntegerAttribute())
     """When the purge began. From then on the run is not shown, retried or replaced."""
+
+    @classmethod
+    def find(cls, pk: str, sk: str) -> Self | None:
+        """A run that is only its head is purged by TTL, which is late."""
+        head = super().find(pk, sk)
+        return None if head is None or head.expired(tables.bound().now()) else head
+
+    @classmethod
+    def find_many(cls, keys: Sequence[Key]) -> list[Self]:
+        return [head for head in super().find_many(keys) if not head.expired(tables.bound().now())]
+
+    @property
+    def vacant(self) -> Condition:
+        vacant: Condition = super().vacant | ttl_passed(tables.bound().now())
+        return vacant
 
     @property
     def id(self) -> str:
@@ -142,7 +167,7 @@ class Head(Row, discriminator="head"):
         return self.state is RunState.FAULTED and not self.compensated
 
     @property
-    def fault_mark(self) -> str:
+    def fault_id(self) -> str:
         """Tells the fault that may come next from those before a retry."""
         return f"{self.nonce}.{self.retries}"
 

@@ -1,19 +1,18 @@
-"""The latest report of a run's progress.
+"""The latest report of a run's progress. It has a row of its own, so that it adds nothing to an append."""
 
-It is a side row of the run, so that it adds nothing to the cost of writing the head, and so that every
-version's replay passes over it and every version's purge deletes it.
-"""
+from typing import Any, NamedTuple, Self
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from pynamodb.attributes import BinaryAttribute, UnicodeAttribute
 
-from earmark.core import bounds, jsontext
-from earmark.core.codec import Codec
+from earmark.core import bounds
 from earmark.core.errors import TooLarge
 from earmark.storage import payloads
-from earmark.storage.payloads import Blob
+from earmark.storage.rows import Row
+from earmark.values import jsontext
+from earmark.values.codec import Codec
 
-_SORT_KEY = f"{payloads.PREFIX}progress/latest"
+SORT_KEY = "progress"
+
 _CODEC: Codec[Any] = Codec(Any, "The progress")
 
 
@@ -32,17 +31,23 @@ class Report(NamedTuple):
         return cls(shown, step_key)
 
 
-def write(pk: str, report: Report, *, epoch: int, operations: int) -> bool:
+class Progress(Row, discriminator="progress"):
+    written_format = 3
+
+    data = BinaryAttribute(legacy_encoding=False)
+    reached = UnicodeAttribute()
+    """How far the worker that wrote it had come."""
+
+    @classmethod
+    def of(cls, pk: str, data: bytes, *, epoch: int, position: int) -> Self:
+        return cls(pk, SORT_KEY, data=data, reached=f"{epoch:012x}.{position:08x}")
+
+    @property
+    def report(self) -> Report:
+        return Report(*payloads.load(self.pk, self.data))
+
+
+def write(pk: str, report: Report, *, epoch: int, position: int) -> bool:
     """Store it, unless a rival worker that had come further has reported."""
-    reached = f"{epoch:012x}.{operations:08x}"
-    not_overtaken = Blob.reached.does_not_exist() | (Blob.reached <= reached)
-    return Blob(pk, _SORT_KEY, data=payloads.inline(report), reached=reached).create(or_replace=not_overtaken)
-
-
-def read(pk: str) -> Report | None:
-    row = Blob.find(pk, _SORT_KEY)
-    return among(pk, {row.sk: row.data} if row else {})
-
-
-def among(pk: str, side_rows: Mapping[str, bytes]) -> Report | None:
-    return Report(*payloads.load(pk, side_rows[_SORT_KEY])) if _SORT_KEY in side_rows else None
+    row = Progress.of(pk, payloads.inline(report), epoch=epoch, position=position)
+    return row.create(or_replace=Progress.reached <= row.reached)

@@ -1,18 +1,22 @@
 """A run's tags. Its head holds them, and each has a row that enters the run in that tag's listing.
 
-Those are side rows of the run, so every version's replay passes over them and every version's purge
-deletes them. The head is written first. Each wake reads the rows anyway, and mends what a crash left.
+The head is written first. Each wake reads the rows anyway, and mends what a crash left.
 """
 
 from collections.abc import Collection, Iterable, Mapping
 
-from earmark.core import bounds, jsontext
+from earmark.core import bounds
 from earmark.core.errors import Invalid
 from earmark.runs.heads import Head
-from earmark.storage import listings, payloads
-from earmark.storage.payloads import Blob
+from earmark.storage import listings
+from earmark.storage.rows import Row
+from earmark.values import jsontext
 
-_PREFIX = f"{payloads.PREFIX}tag/"
+_PREFIX = "tag/"
+
+
+class Tag(Row, discriminator="tag"):
+    written_format = 3
 
 
 def check_tags(tags: Mapping[str, object]) -> dict[str, str]:
@@ -33,17 +37,13 @@ def listing(tenant: str, name: str, value: str) -> str:
     return f"{tenant}/tag/{jsontext.digest(name, value)}"
 
 
-def sort_keys(head: Head) -> dict[str, tuple[str, str]]:
-    """The rows that the run should have."""
-    return {_PREFIX + jsontext.digest(*tag): tag for tag in (head.tags or {}).items()}
-
-
-def index(head: Head, side_rows: Collection[str] = ()) -> None:
-    """Make the rows agree with the head, given the sort keys of the side rows that the run has."""
-    wanted = sort_keys(head)
+def index(head: Head, stored: Collection[str] = ()) -> set[str]:
+    """Make the rows agree with the head. It takes and returns the sort keys of those that the run has."""
+    wanted = {_PREFIX + jsontext.digest(*tag): tag for tag in (head.tags or {}).items()}
     for sk, tag in wanted.items():
-        if sk not in side_rows and head.list_order:
-            row = Blob(head.pk, sk, data=b"t")
+        if sk not in stored and head.list_order:
+            row = Tag(head.pk, sk)
             listings.enter(row, listing(head.tenant, *tag), head.list_order)
             row.put()
-    Blob.remove_many((head.pk, sk) for sk in side_rows if sk.startswith(_PREFIX) and sk not in wanted)
+    Tag.remove_many((head.pk, sk) for sk in sorted(stored) if sk not in wanted)
+    return set(wanted)

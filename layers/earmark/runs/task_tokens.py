@@ -5,7 +5,7 @@ import hmac
 from pynamodb.attributes import BinaryAttribute
 
 from earmark.core import base64url
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage.rows import SYSTEM, Row
 
 PREFIX = "et_"

@@ -1,24 +1,24 @@
-"""Every change of a run's state. Each is one conditional write of the head, and nothing else writes one.
+"""Every change of a run's state. Each is one conditional write of the head.
 
-| State       | Meaning                                         | Entered by                            |
-|-------------|-------------------------------------------------|---------------------------------------|
-| Pending     | Waiting for a worker                            | `start`, `restart`, `retry`, `resume` |
-| Executing   | A worker has been at it for a second or more    | `mark_executing`                      |
-| Suspended   | Waiting for a bookmark, or for its key          | `suspend`, `await_turn`               |
-| Interrupted | The code does not fit the journal, or hangs     | `interrupt`                           |
-| Finished    | The workflow returned                           | `finish`                              |
-| Cancelled   | Its worker carried out `request_cancellation`   | `end_cancelled`                       |
-| Faulted     | The workflow raised                             | `fault`                               |
+| State       | Meaning                                         | Entered by                               |
+|-------------|-------------------------------------------------|------------------------------------------|
+| Pending     | Waiting for a worker                            | `start`, `restarting`, `retry`, `resume` |
+| Executing   | A worker has been at it for a second or more    | an append to its journal                 |
+| Suspended   | Waiting for a bookmark, a time or its key       | `suspending`, `await_turn`               |
+| Interrupted | The code does not fit the journal, or hangs     | `interrupting`                           |
+| Finished    | The workflow returned                           | `ending`                                 |
+| Cancelled   | Its worker carried out `request_cancellation`   | `ending`                                 |
+| Faulted     | The workflow raised                             | `ending`                                 |
 
 The first four are running, and may become any other. The last three have ended: `retry` and `resume` make
 a Faulted run Pending again, and otherwise only `hide` and `remove` follow. `call_to_turn` makes a run that
 awaits its turn Pending.
 
-A function that returns a bool says whether its write won. Either way, `head` then shows the stored row.
-Rows that are given as `along` are created by the same write, or not at all.
+The worker's changes are parts of an append, so their functions give actions. Of the others, one that returns
+a bool says whether its write won. Either way, `head` then shows the stored row.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -27,19 +27,21 @@ from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
 from earmark.core.aws import AWS_ERRORS
-from earmark.core.clock import DAY, milliseconds
-from earmark.core.codec.encoded import Encoded
-from earmark.core.runtime import Runtime
-from earmark.core.telemetry import log
+from earmark.core.clock import DAY, SECOND, milliseconds
 from earmark.messaging import queues
 from earmark.runs import heads, tags
 from earmark.runs.heads import Cancellation, Head, RunState, Turn
+from earmark.runtime import Runtime
 from earmark.storage import due, listings, payloads
 from earmark.storage.attributes import assign
 from earmark.storage.due import Lane
-from earmark.storage.rows import Contention, Key, Row, Transaction, ttl_at
+from earmark.storage.rows import Contention, Key, Transaction, ttl_at
+from earmark.telemetry import log
+from earmark.values.codec.encoded import Encoded
 
-_ALIAS_MS = 30 * DAY
+REMEMBERED_MS = 30 * DAY
+"""How long an id stays taken for a start that may be repeated: well past the life of a dead letter."""
+
 _CANCEL_TRIES = 10
 _SIGNAL_MAILBOXES = 32
 
@@ -53,7 +55,6 @@ class Start:
     request_digest: str | None = None
     """Of a dispatch through the API. Without one, the id counts as derived."""
     parent: Key | None = None
-    quiet: bool | None = None
     depth: int = 0
     from_handler: bool | None = None
     tags: Mapping[str, str] | None = None
@@ -94,7 +95,7 @@ def draft(rt: Runtime, tenant: str, request: Start) -> Head:
         correlation_id=request.correlation_id,
         state=RunState.PENDING,
         nonce=nonce,
-        quiet=request.quiet,
+        append_id=nonce[:6],
         depth=request.depth,
         from_handler=_from_handler(rt, request),
         derived=request.request_digest is None or None,
@@ -127,14 +128,13 @@ def alias(rt: Runtime, tenant: str, request: Start, instance_id: str, *, skipped
     return Head(
         heads.partition_key(tenant, request.instance_id),
         heads.HEAD,
-        format=2,
         workflow=request.workflow,
         state=RunState.CANCELLED,
         nonce=rt.new_id(heads.NONCE_CHARACTERS),
         request_digest=request.request_digest,
         alias_of=instance_id,
         skipped=skipped or None,
-        ttl=ttl_at(now + _ALIAS_MS),
+        ttl=ttl_at(now + REMEMBERED_MS),
         created_at=now,
         updated_at=now,
         purged_at=now,
@@ -186,12 +186,6 @@ def begin_turn(head: Head, as_read: Condition) -> bool:
     return head.change([Head.turn.set(Turn.HELD)], head.still_current & as_read)
 
 
-def mark_executing(head: Head, as_read: Condition) -> None:
-    """Show the run as Executing, unless a rival worker has suspended it: nothing would change it back."""
-    if not head.amend([Head.state.set(RunState.EXECUTING)], head.still_current & as_read):
-        head.reload()
-
-
 def note_replay(head: Head, note: str, kills: int, as_read: Condition) -> None:
     """Like the next two, it is no change of state."""
     head.replay_note = note  # If the call fails, the note may be stored all the same.
@@ -206,44 +200,46 @@ def forget_replay(head: Head) -> None:
     head.amend([Head.replay_note.remove()], Head.replay_note.exists())
 
 
-def suspend(rt: Runtime, head: Head, started_children: str | None, as_read: Condition) -> bool:
-    """Write this even if the run is Suspended already, so that only one of two rival workers clears needs."""
-    actions = [Head.error.remove(), assign(Head.started_children, started_children)]
-    return _wait(rt, head, RunState.SUSPENDED, actions, as_read)
+def suspending(rt: Runtime, head: Head, wake_at: int | None) -> list[Action]:
+    lane = due.never() if wake_at is None else due.at(head, Lane.TIMER, wake_at)
+    return [
+        *_entering(RunState.SUSPENDED, rt.now()),
+        Head.error.remove(),
+        assign(Head.wake_at, wake_at),
+        *lane,
+    ]
 
 
-def interrupt(
-    rt: Runtime, head: Head, error: dict[str, Any], as_read: Condition, along: Sequence[Row]
-) -> bool:
-    return _wait(rt, head, RunState.INTERRUPTED, [Head.error.set(head.store(error))], as_read, along)
+def interrupting(rt: Runtime, head: Head, error: dict[str, Any]) -> list[Action]:
+    return [*_entering(RunState.INTERRUPTED, rt.now()), Head.error.set(head.store(error)), *due.never()]
 
 
-def restart(rt: Runtime, head: Head, input: Encoded, busy_restarts: int) -> bool:
-    """Begin the next incarnation, with a new input and an empty journal."""
+def restarting(rt: Runtime, head: Head, input: Encoded, busy_restarts: int) -> list[Action]:
+    """Begin the next incarnation, with a new input."""
     epoch = head.epoch + 1
-    actions = [
+    return [
         Head.epoch.set(epoch),
         Head.input.set(payloads.store(head.pk, input, folder=heads.incarnation(head.nonce, epoch))),
         assign(Head.busy_restarts, busy_restarts or None),
-        Head.has_waited.remove(),
         Head.linked_from.set(Head.linked_from | (f"{rt.now() + 1:014d}" if head.epoch else heads.ALL_LINKED)),
         *_entering(RunState.PENDING, rt.now()),
+        *due.at(head, Lane.RESUME, rt.resend_at()),
     ]
-    return _change_and_wake(rt, head, actions, head.still_current)
 
 
-def finish(rt: Runtime, head: Head, output: Encoded, along: Sequence[Row]) -> bool:
-    output = output if head.parent_pk else output.only_to_show()
-    return _end(rt, head, RunState.FINISHED, along, Head.output.set(head.store(output)), Head.error.remove())
+def ending(rt: Runtime, head: Head, state: RunState, *, is_only_head: bool) -> list[Action]:
+    """A run that is one row is left to TTL, unless its id must stay taken for longer than it is kept."""
+    now, kept_ms = rt.now(), milliseconds(rt.catalog.retention)
+    actions = [*_entering(state, now), Head.finished_at.set(now), Head.wake_at.remove()]
+    actions += [] if state is RunState.FAULTED else [Head.error.remove()]
+    if is_only_head and (kept_ms >= REMEMBERED_MS or not head.derived):
+        return [*actions, Head.ttl.set(ttl_at(now + kept_ms)), *due.never()]
+    return actions + due.at(head, Lane.PURGE, now + kept_ms)
 
 
-def fault(rt: Runtime, head: Head, error: dict[str, Any], along: Sequence[Row], *, compensated: bool) -> bool:
-    actions = Head.error.set(head.store(error)), *([Head.compensated.set(True)] if compensated else [])
-    return _end(rt, head, RunState.FAULTED, along, *actions)
-
-
-def end_cancelled(rt: Runtime, head: Head, along: Sequence[Row]) -> bool:
-    return _end(rt, head, RunState.CANCELLED, along, Head.error.remove())
+def wake_for_timer(rt: Runtime, head: Head) -> bool:
+    is_due = (Head.due_shard == head.due_shard) & (Head.wake_at <= rt.now())
+    return _change_and_wake(rt, head, [Head.updated_at.set(rt.now())], is_due)
 
 
 def request_cancellation(rt: Runtime, head: Head, how: Cancellation) -> None:
@@ -259,12 +255,6 @@ def request_cancellation(rt: Runtime, head: Head, how: Cancellation) -> None:
     raise Contention("The run kept restarting while it was being cancelled.")
 
 
-def request_replay(rt: Runtime, head: Head) -> None:
-    """Wake a run for a row that cannot be due itself. One that is interrupted waits for its retry."""
-    replayable = Head.state.is_in(RunState.PENDING, RunState.EXECUTING, RunState.SUSPENDED)
-    _change_and_wake(rt, head, [Head.updated_at.set(rt.now())], replayable)
-
-
 def retry(rt: Runtime, head: Head) -> bool:
     """Continue a faulted or interrupted run."""
     return _change_and_wake(rt, head, _retrying(rt, head), head.unchanged)
@@ -276,8 +266,9 @@ def resume(rt: Runtime, head: Head, parent_sk: str, lenders: tuple[str, ...]) ->
     A child that is running is woken too: a worker that is ending it now reports to the old bookmark.
     """
     retrying = [] if head.running else _retrying(rt, head)
+    as_it_was = head.still_current & (Head.parent_sk == head.parent_sk) if head.running else head.unchanged
     adopting = [Head.parent_sk.set(parent_sk), assign(Head.lenders, " ".join(lenders) or None)]
-    return _change_and_wake(rt, head, adopting + retrying, head.unchanged)
+    return _change_and_wake(rt, head, adopting + retrying, as_it_was)
 
 
 def note_compensation(head: Head) -> None:
@@ -297,11 +288,6 @@ def note_signal(head: Head, mailbox: str) -> None:
             head.reload()
 
 
-def set_tags(head: Head, values: Mapping[str, str], as_read: Condition) -> bool:
-    """Replace a running run's tags. The version changes, so that an overtaken worker cannot set them back."""
-    return head.change([Head.tags.set(values)], head.still_current & as_read)
-
-
 def note_trace(head: Head, trace: str, as_read: Condition) -> None:
     head.amend([Head.trace.set(trace)], as_read & Head.trace.does_not_exist())
 
@@ -313,11 +299,17 @@ def note_linked(head: Head, order: str) -> bool:
 
 def hide(rt: Runtime, head: Head, *, due_now: bool = False) -> bool:
     """Begin the purge of a run that has ended. From here on it is not shown, retried or replaced."""
-    actions = [Head.purged_at.set(rt.now()), *listings.leave()]
+    actions = [Head.purged_at.set(rt.now()), Head.ttl.remove(), *listings.leave()]
     return head.change(actions + (due.at(head, Lane.PURGE, rt.now()) if due_now else []), head.unchanged)
 
 
-def remove(rt: Runtime, head: Head, tombstone_ms: int) -> None:
+def purge_in_place_of_ttl(head: Head) -> None:
+    """A run that was taken to be only its head has other rows."""
+    assert head.ttl
+    head.change([Head.ttl.remove(), *due.at(head, Lane.PURGE, head.ttl * SECOND)], head.unchanged)
+
+
+def remove(rt: Runtime, head: Head) -> None:
     """End a purge. An id that Earmark derived leaves a tombstone, so that a late start finds it taken."""
     if not head.derived:
         head.remove(head.unchanged)
@@ -326,7 +318,7 @@ def remove(rt: Runtime, head: Head, tombstone_ms: int) -> None:
         name: getattr(head, name) for name in ("workflow", "state", "nonce", "created_at", "updated_at")
     }
     fields["purged_at"] = head.purged_at or rt.now()
-    Head(head.pk, head.sk, ttl=ttl_at(rt.now() + tombstone_ms), **fields).create(or_replace=head.unchanged)
+    Head(head.pk, head.sk, ttl=ttl_at(rt.now() + REMEMBERED_MS), **fields).create(or_replace=head.unchanged)
 
 
 def _from_handler(rt: Runtime, request: Start) -> bool | None:
@@ -349,50 +341,17 @@ def _entering(state: RunState, now_ms: int) -> list[Action]:
 
 
 def _retrying(rt: Runtime, head: Head) -> list[Action]:
-    """Raising the count of retries sets aside the operations that the fault marked.
-
-    The next replay makes new rows beside them, so a command that is still undelivered keeps its marker.
-    """
+    """Raising the count of retries supersedes the operations that the fault named."""
     faulted = head.state is RunState.FAULTED
     actions: list[Action] = [Head.retries.set(head.retries + faulted)]
     if faulted and head.turn_since:
         # A new age, so that the worker which ended it cannot give up the turn that it takes now.
         actions += [Head.turn.set(Turn.AGAIN), Head.turn_since.set(max(rt.now(), head.turn_since + 1))]
-    return [*actions, *_entering(RunState.PENDING, rt.now()), Head.finished_at.remove(), Head.error.remove()]
+    gone = (Head.finished_at, Head.error, Head.ttl)
+    return [*actions, *_entering(RunState.PENDING, rt.now()), *(each.remove() for each in gone)]
 
 
 def _change_and_wake(rt: Runtime, head: Head, actions: list[Action], condition: Condition) -> bool:
     if won := head.change(actions + due.at(head, Lane.RESUME, rt.resend_at()), condition):
         queues.wake(rt, head)
-    return won
-
-
-def _wait(
-    rt: Runtime,
-    head: Head,
-    state: RunState,
-    details: Sequence[Action],
-    as_read: Condition,
-    along: Sequence[Row] = (),
-) -> bool:
-    actions = [*_entering(state, rt.now()), Head.has_waited.set(True), *details, *due.never()]
-    return _change(head, actions, head.still_current & as_read, along)
-
-
-def _end(rt: Runtime, head: Head, state: RunState, along: Sequence[Row], *outcome: Action) -> bool:
-    now = rt.now()
-    purge = due.at(head, Lane.PURGE, now + milliseconds(rt.catalog.retention))
-    actions = [*outcome, *_entering(state, now), Head.finished_at.set(now), *purge]
-    same_parent = Head.parent_sk == head.parent_sk if head.parent_sk else Head.parent_sk.does_not_exist()
-    return _change(head, actions, head.still_current & same_parent, along)
-
-
-def _change(head: Head, actions: list[Action], condition: Condition, along: Sequence[Row]) -> bool:
-    if not along:
-        return head.change(actions, condition)
-    transaction = Transaction().change(head, actions, condition)
-    for row in along:
-        transaction.create(row)
-    won = transaction.commit()
-    head.reload()
     return won

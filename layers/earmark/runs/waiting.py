@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
-from earmark.core.runtime import Runtime
 from earmark.runs.heads import Head, RunState
+from earmark.runtime import Runtime
 
 _LONGEST_MS = 25 * SECOND
 """An HTTP API gives up on a request after 30 s."""

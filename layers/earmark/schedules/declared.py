@@ -15,13 +15,13 @@ from typing import NamedTuple
 from pynamodb.attributes import UnicodeAttribute
 from pynamodb.expressions.update import Action
 
-from earmark.core import jsontext, telemetry
-from earmark.core.catalog import ScheduleSpec
+from earmark import telemetry
 from earmark.core.clock import DAY, MINUTE, to_datetime
-from earmark.core.runtime import Runtime
+from earmark.declarations.catalog import ScheduleSpec
 from earmark.messaging import jobs, queues
 from earmark.messaging.sweeps import Outcome, Tick
 from earmark.runs import transitions
+from earmark.runtime import Runtime
 from earmark.schedules import slots
 from earmark.schedules.cursors import Cursor
 from earmark.schedules.overlaps import Declaration, Series
@@ -31,6 +31,7 @@ from earmark.storage.attributes import IntegerAttribute
 from earmark.storage.due import Lane
 from earmark.storage.rows import SYSTEM, Key
 from earmark.tenants import directory, marks
+from earmark.values import jsontext
 
 TARGETS_IN_A_ROW = 50
 
@@ -49,6 +50,8 @@ class Target(NamedTuple):
 
 class Starts(jobs.Job, discriminator="schedule-starts"):
     """Runs of one slot that are still to be started. It is in its cursor's partition."""
+
+    written_format = 3
 
     workflow = UnicodeAttribute(attr_name="name")
     overlap = UnicodeAttribute()

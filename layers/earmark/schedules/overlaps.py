@@ -7,10 +7,10 @@ from typing import NamedTuple
 from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
 
 from earmark.core.clock import DAY
-from earmark.core.runtime import Runtime
-from earmark.limits import owed_starts
 from earmark.runs import heads, transitions
 from earmark.runs.heads import Head
+from earmark.runtime import Runtime
+from earmark.starts import owed_starts
 from earmark.storage.attributes import IntegerAttribute, optional
 from earmark.storage.rows import Key, Row, ttl_at
 

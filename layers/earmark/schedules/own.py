@@ -6,25 +6,26 @@ from typing import Any
 
 from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
 
-from earmark.core import bounds, jsontext
-from earmark.core.catalog import WorkflowSpec
+from earmark.core import bounds
 from earmark.core.clock import DAY, to_datetime
-from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import Invalid, NotFound
 from earmark.core.preconditions import Precondition
-from earmark.core.runtime import Runtime
-from earmark.limits import starts
-from earmark.limits.started import Started
+from earmark.declarations.catalog import WorkflowSpec
 from earmark.messaging.sweeps import Outcome
 from earmark.runs import heads, transitions
+from earmark.runtime import Runtime
 from earmark.schedules import overlaps, slots
 from earmark.schedules.cron import check_cron, next_slot
 from earmark.schedules.cursors import Cursor
 from earmark.schedules.overlaps import Series
 from earmark.schedules.slots import Scheduled
+from earmark.starts import starting
+from earmark.starts.started import Started
 from earmark.storage import due, listings, payloads
 from earmark.storage.attributes import IntegerAttribute, assign
 from earmark.storage.rows import Contention, Row, Transaction, ttl_at
+from earmark.values import jsontext
+from earmark.values.codec.encoded import Encoded
 
 _TRIES = 6
 _MASK = b'"**********"'
@@ -33,6 +34,8 @@ _EDITED = ("workflow", "cron", "timezone", "overlap", "paused", "input", "done_a
 
 class Schedule(Cursor, discriminator="schedule"):
     """Its runs' ids come from its own id and the slot, so no edit can make a slot fire twice."""
+
+    written_format = 3
 
     workflow = UnicodeAttribute()
     cron = UnicodeAttribute()
@@ -108,7 +111,6 @@ def put(
         schedule = Schedule(
             pk,
             "schedule",
-            format=2,
             input=stored,
             done_at=now,
             created_at=earlier.created_at if earlier else now,
@@ -122,7 +124,7 @@ def put(
         listings.enter(schedule, listing(tenant), schedule_id)
         writing = _replacing(earlier, schedule) if earlier else Transaction().create(schedule)
         for sk in payloads.side_rows(stored):
-            writing.change(payloads.Blob(pk, sk), [Row.ttl.remove()], Row.ttl.exists())
+            writing.change(payloads.Chunk(pk, sk), [Row.ttl.remove()], Row.ttl.exists())
         if writing.commit():
             return schedule
     raise Contention("The schedule kept changing while it was being replaced.")
@@ -144,7 +146,7 @@ def trigger(rt: Runtime, tenant: str, schedule_id: str, idempotency_key: str | N
     rt.catalog.workflow(schedule.workflow)
     key = bounds.check_name("The Idempotency-Key", idempotency_key) if idempotency_key else rt.new_id(24)
     instance_id = heads.derived_id(schedule.series.id, "triggered", key)
-    started = starts.start(rt, tenant, _run(schedule, rt.now(), instance_id))
+    started = starting.start(rt, tenant, _run(schedule, rt.now(), instance_id))
     if started.outcome != "skipped":
         overlaps.add_run(rt, schedule.series, started.instance_id)
     return started
@@ -189,12 +191,12 @@ def _admit(rt: Runtime, tenant: str, workflow: str, input: object) -> Encoded | 
     except NotFound as unknown:
         raise Invalid(unknown.detail) from None
     if input is not None:
-        starts.check_key(spec, admitted := spec.input.admit(Encoded(input)))
+        starting.check_key(spec, admitted := spec.input.admit(Encoded(input)))
         _refuse_masks(spec, admitted)
         return admitted
     try:
         slot = slots.as_input(Scheduled(scheduled_at=to_datetime(rt.now()), tenant_id=tenant))
-        starts.check_key(spec, spec.input.admit(slot))
+        starting.check_key(spec, spec.input.admit(slot))
     except Invalid as invalid:
         advice = f"Give an input: without one a run gets a Scheduled, which {workflow!r} cannot take."
         raise Invalid(f"{advice} {invalid.detail}") from None
@@ -232,7 +234,7 @@ def _replacing(earlier: Schedule, schedule: Schedule) -> Transaction:
 
 def _without_side_rows(transaction: Transaction, schedule: Schedule) -> Transaction:
     for sk in payloads.side_rows(schedule.input):
-        transaction.remove(payloads.Blob(schedule.pk, sk))
+        transaction.remove(payloads.Chunk(schedule.pk, sk))
     return transaction
 
 

@@ -2,8 +2,8 @@
 
 from typing import cast
 
-from earmark.core.runtime import Runtime
 from earmark.messaging.sweeps import Outcome, Sweep, Tick
+from earmark.runtime import Runtime
 from earmark.schedules import declared, own
 from earmark.schedules.cursors import Cursor
 from earmark.storage.due import Lane

@@ -5,14 +5,14 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import Invalid
-from earmark.core.runtime import Runtime
-from earmark.core.telemetry import log
-from earmark.limits import starts
 from earmark.runs import heads, transitions
+from earmark.runtime import Runtime
 from earmark.schedules import overlaps
 from earmark.schedules.overlaps import Series
+from earmark.starts import starting
+from earmark.telemetry import log
+from earmark.values.codec.encoded import Encoded
 
 
 class Scheduled(BaseModel, frozen=True, defer_build=True):
@@ -36,7 +36,7 @@ def start(rt: Runtime, series: Series, slot_at: int, overlap: str, run: transiti
     if (decision := overlaps.decide(rt, series, slot_at, overlap, run)) is None:
         return
     try:
-        started = starts.start(rt, tenant, run)
+        started = starting.start(rt, tenant, run)
     except Invalid as refusal:  # Of its key. Trying the slot again would change nothing.
         log.error("a slot was refused", tenant_id=tenant, workflow=run.workflow, detail=refusal.detail)
         return

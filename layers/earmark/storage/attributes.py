@@ -55,10 +55,6 @@ class EntriesAttribute(Attribute[dict[str, str]]):
         return size(self)  # type: ignore[no-untyped-call]
 
 
-class Format2(bytes):
-    """An attribute's value that format 1 would misread. A row that is given one becomes format 2."""
-
-
 def optional(attribute: Attribute[T]) -> Attribute[T | None]:
     """Let a row lack this attribute. Unlike pynamodb's `null=True`, it tells the type checker too."""
     attribute.null = True

@@ -16,7 +16,7 @@ from pynamodb.expressions.update import Action
 
 from earmark.core.clock import MINUTE, Deadline
 from earmark.core.resources import DUE_INDEX
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage import tables
 from earmark.storage.rows import Key, Row, tenant_of
 

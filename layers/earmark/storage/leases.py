@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import DAY
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage.attributes import IntegerAttribute
 from earmark.storage.rows import Contention, Row, ttl_at
 

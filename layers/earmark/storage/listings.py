@@ -6,11 +6,12 @@ from typing import Any, TypeVar
 from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
-from earmark.core import base64url, jsontext
+from earmark.core import base64url
 from earmark.core.errors import Invalid
 from earmark.core.resources import LIST_INDEX
 from earmark.storage import tables
 from earmark.storage.rows import Key, Row
+from earmark.values import jsontext
 
 R = TypeVar("R", bound=Row)
 

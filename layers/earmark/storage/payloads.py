@@ -2,7 +2,7 @@
 
 DynamoDB bills every update on the whole row, so a row that changes must not carry much.
 
-A value's marks follow its JSON as a second zlib stream. A reader that knows no marks stops after the first.
+A value's marks follow its JSON as a second zlib stream.
 """
 
 import hashlib
@@ -11,13 +11,12 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from pynamodb.attributes import BinaryAttribute, UnicodeAttribute
+from pynamodb.attributes import BinaryAttribute
 
-from earmark.core import jsontext
-from earmark.core.codec.encoded import Encoded
 from earmark.core.errors import EarmarkError
-from earmark.storage.attributes import Format2, optional
 from earmark.storage.rows import Row
+from earmark.values import jsontext
+from earmark.values.codec.encoded import Encoded
 
 PREFIX = "blob/"
 
@@ -31,12 +30,10 @@ class PayloadMissing(EarmarkError):
     """The side rows are gone, which happens only while their owner is being deleted."""
 
 
-class Blob(Row, discriminator="blob"):
-    """A side row. A payload's chunk is keyed by its content, so that writing it twice adds nothing."""
+class Chunk(Row, discriminator="blob"):
+    """A side row. It is keyed by its payload's content, so that writing it twice adds nothing."""
 
     data = BinaryAttribute(legacy_encoding=False)
-    reached = optional(UnicodeAttribute())
-    """Only of a run's progress: how far the worker that wrote it had come."""
 
 
 def attribute(name: str) -> BinaryAttribute:
@@ -49,7 +46,7 @@ def store(
     *,
     folder: str = "",
     ttl: int | None = None,
-    before_side_rows: Callable[[bytes], object] = lambda stored: None,
+    put: Callable[[Chunk], object] = Chunk.put,
 ) -> bytes:
     """The bytes for a payload attribute of a row in partition `pk`. Writes side rows if it must.
 
@@ -58,23 +55,21 @@ def store(
     text, marks = _texts(value)
     if len(text) <= _PLAIN_BYTES and not marks:
         return _PLAIN + text
-    wrap = Format2 if marks and value.marks.get("misread") else bytes
-    packed = zlib.compress(text) + (zlib.compress(marks) if marks else b"")
+    packed = _packed(text, marks)
     if len(packed) <= _INLINE_BYTES:
-        return wrap(_COMPRESSED + packed)
+        return _COMPRESSED + packed
     prefix = f"{PREFIX}{folder}/{hashlib.sha256(text + marks).hexdigest()[:32]}/"
     starts = range(0, len(packed), _CHUNK_BYTES)
     reference = _REFERENCE + jsontext.dump([prefix, len(starts), len(packed)])
-    before_side_rows(reference)
     for number, start in enumerate(starts):
-        Blob(pk, f"{prefix}{number:04d}", data=packed[start : start + _CHUNK_BYTES], ttl=ttl).put()
-    return wrap(reference)
+        put(Chunk(pk, f"{prefix}{number:04d}", data=packed[start : start + _CHUNK_BYTES], ttl=ttl))
+    return reference
 
 
 def inline(value: Any) -> bytes:
-    """The bytes for JSON that is known to fit its row."""
-    text = jsontext.dump(value)
-    return _PLAIN + text if len(text) <= _PLAIN_BYTES else _COMPRESSED + zlib.compress(text)
+    """The bytes for a value that is known to fit its row, or is never stored."""
+    text, marks = _texts(value)
+    return _PLAIN + text if len(text) <= _PLAIN_BYTES and not marks else _COMPRESSED + _packed(text, marks)
 
 
 def load(pk: str, stored: bytes | None, prefetched: dict[str, bytes] | None = None) -> Any:
@@ -91,7 +86,7 @@ def load_encoded(pk: str, stored: bytes | None, prefetched: dict[str, bytes] | N
     if tag == _REFERENCE:
         keys, chunks = side_rows(stored), prefetched or {}
         if not all(key in chunks for key in keys):
-            chunks = {blob.sk: blob.data for blob in Blob.find_many([(pk, key) for key in keys])}
+            chunks = {chunk.sk: chunk.data for chunk in Chunk.find_many([(pk, key) for key in keys])}
         if not all(key in chunks for key in keys):
             raise PayloadMissing("A payload's side rows are gone.")
         body = b"".join(chunks[key] for key in keys)
@@ -120,6 +115,10 @@ def side_rows(stored: bytes | None) -> list[str]:
         return []
     prefix, chunks = json.loads(stored[1:])[:2]
     return [f"{prefix}{number:04d}" for number in range(chunks)]
+
+
+def _packed(text: bytes, marks: bytes) -> bytes:
+    return zlib.compress(text) + (zlib.compress(marks) if marks else b"")
 
 
 def _texts(value: Any) -> tuple[bytes, bytes]:

@@ -9,7 +9,6 @@ from pynamodb.attributes import Attribute, DiscriminatorAttribute, UnicodeAttrib
 from pynamodb.connection import TableConnection
 from pynamodb.exceptions import PynamoDBException, TransactWriteError
 from pynamodb.expressions.condition import Condition
-from pynamodb.expressions.operand import Value
 from pynamodb.expressions.update import Action
 from pynamodb.models import Model
 from pynamodb.transactions import TransactWrite
@@ -17,10 +16,10 @@ from pynamodb.transactions import TransactWrite
 from earmark.core import resources
 from earmark.core.errors import EarmarkError
 from earmark.storage import tables
-from earmark.storage.attributes import Format2, IntegerAttribute, optional
+from earmark.storage.attributes import IntegerAttribute, optional
 
-FORMAT = 2
-"""The highest that this version reads. A row is format 1 unless a reader of that would misread it."""
+FORMAT = 3
+"""The highest that this version reads."""
 SYSTEM = "#system"
 """Stands in for the tenant in the few keys that have none. No tenant id holds a '#'."""
 
@@ -40,6 +39,8 @@ class Row(Model):
     """A partition key is "tenant/kind/id". Attribute names are short: writes are billed by the KB."""
 
     table: ClassVar[resources.Table] = resources.STATE_TABLE
+    written_format: ClassVar[int] = 1
+    """Each kind of row is written in one format, also when an older one is changed."""
 
     pk = UnicodeAttribute(hash_key=True)
     sk = UnicodeAttribute(range_key=True)
@@ -75,6 +76,11 @@ class Row(Model):
         """The row is still in the state that this copy of it shows."""
         return Row.write_id == self.write_id
 
+    @property
+    def vacant(self) -> Condition:
+        """Its key is free for a new row."""
+        return Row.pk.does_not_exist()
+
     def expired(self, now_ms: int) -> bool:
         return self.ttl is not None and self.ttl * 1000 <= now_ms
 
@@ -89,9 +95,15 @@ class Row(Model):
         return row
 
     def serialize(self, null_check: bool = True) -> dict[str, dict[str, Any]]:
-        if any(isinstance(value, Format2) for value in self.attribute_values.values()):
-            self.format = 2
+        self.format = self.written_format
         return super().serialize(null_check)
+
+    def stored_bytes(self) -> int:
+        """About as many as DynamoDB bills."""
+        values = ((name, *typed.values()) for name, typed in self.serialize(null_check=False).items())
+        return sum(
+            len(name) + len(value if isinstance(value, bytes) else str(value)) for name, value in values
+        )
 
     def deserialize(self, attribute_values: dict[str, dict[str, Any]]) -> None:
         """Decode only the stored attributes. pynamodb walks all declared ones, which slows a long replay."""
@@ -157,7 +169,7 @@ class Row(Model):
 
     def create(self, *, or_replace: Condition | None = None) -> bool:
         """Write a new row. If another writer was first, load their row into this copy and return False."""
-        absent = Row.pk.does_not_exist()
+        absent = self.vacant
         self.write_id = mine = tables.bound().new_id()
         for _ in range(_TRIES):
             refused = _refusal_of(lambda: self.save(absent if or_replace is None else absent | or_replace))
@@ -187,13 +199,14 @@ class Row(Model):
         return self._update(actions, condition) is None
 
     def remove(self, condition: Condition | None = None) -> bool:
-        return _conditionally(lambda: self.delete(condition))
+        self.vanished = _conditionally(lambda: self.delete(condition))
+        return self.vanished
 
     def reload(self) -> bool:
         return self._take(type(self).find(self.pk, self.sk))
 
     def _update(self, actions: list[Action], condition: Condition) -> PynamoDBException | None:
-        return _refusal_of(lambda: self.update(_with_format(actions), Row.pk.exists() & condition))
+        return _refusal_of(lambda: self.update(_with_format(self, actions), Row.pk.exists() & condition))
 
     def _show(self, refused: PynamoDBException) -> bool:
         """Take the row that failed a write's condition from botocore's error, which pynamodb wraps twice."""
@@ -215,7 +228,7 @@ class Transaction:
 
     def create(self, row: Row, *, or_replace: Condition | None = None) -> Self:
         row.write_id = tables.bound().new_id()
-        absent = Row.pk.does_not_exist()
+        absent = row.vacant
         self._writes.append(lambda t: t.save(row, absent if or_replace is None else absent | or_replace))
         return self
 
@@ -223,7 +236,7 @@ class Transaction:
         return self.amend(row, [*actions, Row.write_id.set(tables.bound().new_id())], condition)
 
     def amend(self, row: Row, actions: list[Action], condition: Condition) -> Self:
-        self._writes.append(lambda t: t.update(row, _with_format(actions), Row.pk.exists() & condition))
+        self._writes.append(lambda t: t.update(row, _with_format(row, actions), Row.pk.exists() & condition))
         return self
 
     def remove(self, row: Row, condition: Condition | None = None) -> Self:
@@ -274,15 +287,8 @@ def ttl_passed(now_ms: int) -> Condition:
     return Row.ttl <= now_ms // 1000
 
 
-def _with_format(actions: list[Action]) -> list[Action]:
-    """The actions, and one that raises the row's format if a value that they set needs that."""
-    values = (
-        operand.value.get("B")
-        for action in actions
-        for operand in action.values
-        if isinstance(operand, Value)
-    )
-    return [*actions, Row.format.set(2)] if any(isinstance(value, Format2) for value in values) else actions
+def _with_format(row: Row, actions: list[Action]) -> list[Action]:
+    return actions if row.format >= row.written_format else [*actions, Row.format.set(row.written_format)]
 
 
 @cache

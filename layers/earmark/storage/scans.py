@@ -7,7 +7,7 @@ from pynamodb.expressions.condition import Condition
 
 from earmark.core import resources
 from earmark.core.resources import Index, Table
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage import tables
 
 Item = dict[str, dict[str, Any]]

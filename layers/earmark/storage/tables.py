@@ -10,7 +10,7 @@ from pynamodb.connection.base import MetaTable
 from earmark.core.aws import Aws
 from earmark.core.errors import ConfigurationError
 from earmark.core.resources import TABLES
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 
 
 class _SharedConnection(Connection):
@@ -46,6 +46,7 @@ class Binding:
     shards: int
     new_id: Callable[..., str]
     sleep: Callable[[float], None]
+    now: Callable[[], int]
 
 
 _binding: Binding | None = None
@@ -61,7 +62,7 @@ def bind(rt: Runtime) -> None:
         connection.add_meta_table(MetaTable(table.definition(name)))
         tables[table.name] = TableConnection(name)
         tables[table.name].connection = connection
-    _binding = Binding(connection, tables, rt.settings.index_shards, rt.new_id, rt.clock.sleep)
+    _binding = Binding(connection, tables, rt.settings.index_shards, rt.new_id, rt.clock.sleep, rt.now)
 
 
 def bound() -> Binding:

@@ -9,7 +9,7 @@ from pynamodb.attributes import UnicodeAttribute, UnicodeSetAttribute
 from earmark.core import bounds, resources
 from earmark.core.clock import MINUTE
 from earmark.core.errors import Conflict, Invalid, NotFound
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage import scans
 from earmark.storage.attributes import IntegerAttribute, optional
 from earmark.storage.rows import SYSTEM, Row
@@ -31,6 +31,8 @@ class Permission(StrEnum):
 
 class ApiKey(Row, discriminator="api-key"):
     """An API key. It is stored under its hash alone, since the tenant is not known before it is found."""
+
+    written_format = 2
 
     table = resources.KEYS_TABLE
 
@@ -76,8 +78,6 @@ def create(
     owner = SYSTEM if tenant is None else bounds.check_id("The tenant id", tenant)
     label = None if label is None else bounds.check_name("The label", label)
     key = ApiKey(_hash(secret), "key", tenant_id=owner, label=label, permissions=granted, created_at=rt.now())
-    if key.operator:
-        key.format = 2  # A reader of format 1 would take it for the key of a tenant named "#system".
     if not key.create() and key.tenant_id != owner:
         holder = "an operator" if key.operator else f"the tenant {key.tenant_id!r}"
         raise Conflict(f"That key already belongs to {holder}.")

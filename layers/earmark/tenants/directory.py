@@ -12,7 +12,7 @@ from pynamodb.attributes import JSONAttribute
 from earmark.core import resources
 from earmark.core.clock import MINUTE
 from earmark.core.errors import Unavailable
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage import scans
 from earmark.storage.attributes import IntegerAttribute, assign, optional
 from earmark.storage.rows import SYSTEM, Row, tenant_of

@@ -5,7 +5,7 @@ All marks share a partition, which a process reads once a minute. So asking cost
 
 from earmark.core.clock import DAY, MINUTE
 from earmark.core.errors import Gone
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage.attributes import IntegerAttribute, optional
 from earmark.storage.rows import SYSTEM, Key, Row
 

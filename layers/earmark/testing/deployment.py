@@ -17,25 +17,25 @@ from typing import Any, ClassVar, NoReturn, Self
 from boto3.dynamodb.types import TypeDeserializer
 
 from earmark import bootstrap
+from earmark.authoring import checks
+from earmark.authoring.app import App, catalog_of
 from earmark.core import resources
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND, SystemClock, to_ms
 from earmark.core.errors import ConfigurationError
 from earmark.core.outbound import Reply
 from earmark.core.resources import ScheduleTrigger
-from earmark.core.runtime import Runtime
 from earmark.core.settings import Settings, variable
-from earmark.core.telemetry import log
 from earmark.devtools.events import scheduled
+from earmark.runtime import Runtime
 from earmark.storage.due import Lane
 from earmark.storage.rows import Contention
+from earmark.telemetry import log
 from earmark.testing import emulator, events, interruptions, posts
 from earmark.testing.calls import AwsCall, Hook, Killed
 from earmark.testing.clock import VirtualClock, span
 from earmark.testing.queues import Queues, send_batch
 from earmark.testing.threads import KitThreads
-from earmark.workflows import checks
-from earmark.workflows.app import App, catalog_of
 
 _FUNCTIONS = {function.name: function for function in resources.FUNCTIONS}
 _SCHEDULED = [f.name for f in resources.FUNCTIONS if any(isinstance(t, ScheduleTrigger) for t in f.triggers)]

@@ -5,9 +5,9 @@ from typing import Any
 
 import pytest
 
+from earmark.authoring.app import App
 from earmark.core.errors import ConfigurationError
 from earmark.testing.system import System
-from earmark.workflows.app import App
 
 
 def pytest_configure(config: pytest.Config) -> None:

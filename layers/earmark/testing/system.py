@@ -8,10 +8,11 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from pydantic_core import to_json
 
+from earmark.authoring.app import App
+from earmark.authoring.references import NAME_ATTRIBUTE
 from earmark.core import bounds, resources
-from earmark.core.catalog import Catalog
-from earmark.core.codec import untyped
 from earmark.core.errors import ConfigurationError
+from earmark.declarations.catalog import Catalog
 from earmark.runs import task_tokens
 from earmark.tenants import api_keys, marks
 from earmark.tenants.api_keys import Permission
@@ -19,8 +20,7 @@ from earmark.testing import events
 from earmark.testing.calls import Killed
 from earmark.testing.deployment import Deployment, unobserved
 from earmark.testing.replies import Dispatched, Instance, Receipt, Response, Task
-from earmark.workflows.app import App
-from earmark.workflows.declarations import NAME_ATTRIBUTE
+from earmark.values.codec import untyped
 
 _NOTHING: Any = object()
 

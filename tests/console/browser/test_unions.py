@@ -9,8 +9,8 @@ from typing import Literal
 from pydantic import BaseModel, Field, create_model
 
 from earmark.api import assets
-from earmark.core.codec import Codec
-from earmark.core.codec.encoded import Encoded
+from earmark.values.codec import Codec
+from earmark.values.codec.encoded import Encoded
 
 
 class Inner(BaseModel):

@@ -10,7 +10,7 @@ from earmark.api.wire import Envelope, Model, Page
 from earmark.connections.oauth import authorization
 from earmark.connections.vault import connecting
 from earmark.core.errors import NotFound
-from earmark.core.providers import OAuthProvider
+from earmark.declarations.providers import OAuthProvider
 from earmark.runs import task_tokens
 from earmark.tenants.api_keys import Permission
 

@@ -17,13 +17,13 @@ from earmark.api.wire import (
     WaitQuery,
 )
 from earmark.core.aws import AWS_ERRORS
-from earmark.core.catalog import WorkflowSpec
 from earmark.core.errors import Forbidden, NotFound
-from earmark.core.runtime import Runtime
-from earmark.limits.started import Started
+from earmark.declarations.catalog import WorkflowSpec
+from earmark.lifecycle import requests
 from earmark.runs import heads, waiting
+from earmark.runtime import Runtime
+from earmark.starts.started import Started
 from earmark.tenants.api_keys import Permission
-from earmark.workflows import lifecycle
 
 routes = Routes("Workflows")
 
@@ -48,7 +48,7 @@ def dispatch(request: Request, body: Dispatch, query: WaitQuery) -> Dispatched |
     """
     if query.wait is not None and Permission.READ not in request.permissions:
         raise Forbidden("The key lacks the permission 'read', which `wait` needs. Nothing was started.")
-    started = lifecycle.dispatch(
+    started = requests.dispatch(
         request.rt,
         request.tenant,
         request.path["name"],

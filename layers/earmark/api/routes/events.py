@@ -16,10 +16,10 @@ from earmark.api.wire import (
     Page,
     PageQuery,
 )
-from earmark.bookmarks import events, queued_events
-from earmark.bookmarks.mailboxes import QueuedEvent, Stage
 from earmark.core import bounds
 from earmark.core.clock import to_datetime, to_optional_datetime
+from earmark.events import accepting, queued_events
+from earmark.events.queued_events import QueuedEvent, Stage
 from earmark.storage import listings
 from earmark.tenants.api_keys import Permission
 
@@ -51,7 +51,7 @@ def trigger_event(request: Request, body: EventTrigger) -> EventAccepted:
     It resumes the runs that wait for it and starts the workflows declared `on_event`. If it does
     neither, it is kept for the next wait.
     """
-    event_id = events.trigger(
+    event_id = accepting.trigger(
         request.rt,
         request.tenant,
         request.path["name"],

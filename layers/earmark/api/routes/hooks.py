@@ -6,8 +6,8 @@ from pydantic import Field
 
 from earmark.api.routing import PUBLIC, Reply, Request, Routes
 from earmark.api.wire import Model
-from earmark.bookmarks import inbound
-from earmark.core.inbound import InboundReply, InboundRequest
+from earmark.declarations.inbound import InboundReply, InboundRequest
+from earmark.events import hooks
 
 routes = Routes("Events")
 
@@ -45,7 +45,7 @@ def receive_hook(request: Request) -> HookAccepted | Reply:
         headers=request.headers,
         body=request.raw_body,
     )
-    reply, event_ids = inbound.receive(request.rt, request.path["name"], given)
+    reply, event_ids = hooks.receive(request.rt, request.path["name"], given)
     return _inert(reply) if reply else HookAccepted(event_id=next(iter(event_ids), None))
 
 

@@ -1,10 +1,11 @@
 """Runs: reading them, and the few things that an operator can do to one."""
 
 from functools import partial
+from operator import attrgetter
 
 from pydantic import Field
 
-from earmark.api import pages, views
+from earmark.api import journal_views, pages, views
 from earmark.api.routing import Request, Routes
 from earmark.api.wire import (
     JOURNAL_PAGE_SIZE,
@@ -23,10 +24,11 @@ from earmark.api.wire import (
     WaitQuery,
 )
 from earmark.core import bounds
-from earmark.runs import heads, operations, search, tags, waiting
+from earmark.history import History
+from earmark.lifecycle import descendants, purge, requests, search, snapshots
+from earmark.runs import heads, tags, waiting
 from earmark.runs.heads import RunState
 from earmark.tenants.api_keys import Permission
-from earmark.workflows import descendants, dry_run, lifecycle, purge
 
 routes = Routes("Runs")
 
@@ -100,23 +102,22 @@ def get_instance(request: Request, query: WaitQuery) -> Instance:
 @routes.get("/workflow-instances/{id}/journal", Permission.READ)
 def get_journal(request: Request, query: JournalQuery) -> Page[JournalEntry]:
     """List a run's operations in order, with their times, attempts and results."""
-    journal = operations.of_run(heads.get(request.tenant, request.path["id"]))
-    rows, cursor = pages.cut(journal, query, pages.journal_order)
-    items, cursor = pages.fill(
-        request.rt, rows, partial(views.journal_entry, request.rt), cursor, order=pages.journal_order
-    )
+    rt, head = request.rt, heads.get(request.tenant, request.path["id"])
+    history, order = History.read(head.pk, with_chunks=False), attrgetter("order")
+    shown, cursor = pages.cut(journal_views.standings(rt, history) if history else [], query, order)
+    items, cursor = pages.fill(rt, shown, partial(journal_views.entry, rt), cursor, order=order)
     return Page[JournalEntry](items=items, next_cursor=cursor)
 
 
 @routes.get("/workflow-instances/{id}/snapshot", Permission.SNAPSHOTS)
-def get_snapshot(request: Request, query: SnapshotQuery) -> dry_run.RunSnapshot:
+def get_snapshot(request: Request, query: SnapshotQuery) -> snapshots.RunSnapshot:
     """Get all that is needed to replay a run elsewhere, as `earmark check` does.
 
     It holds the values as they are stored, with their secrets in clear.
     """
     head = heads.get(request.tenant, request.path["id"])
     after = query.cursor and bounds.check_name("The cursor", query.cursor)
-    return dry_run.snapshot(head, after=after, max_bytes=pages.PAGE_BYTES // 2)
+    return snapshots.snapshot(head, after=after, max_bytes=pages.PAGE_BYTES // 2)
 
 
 @routes.post("/cancel/workflow-instances/{id}", Permission.RUN)
@@ -125,7 +126,7 @@ def cancel_instance(request: Request, body: Cancel) -> InstanceSummary:
 
     The request is stored, and the run's own worker carries it out. A run that has ended stays as it is.
     """
-    lifecycle.cancel(request.rt, request.tenant, request.path["id"], force=body.force)
+    requests.cancel(request.rt, request.tenant, request.path["id"], force=body.force)
     return views.summary(heads.get(request.tenant, request.path["id"]))
 
 
@@ -135,7 +136,7 @@ def retry_instance(request: Request, body: Nothing) -> InstanceSummary:
 
     409 if it is neither, or has already compensated for the failure.
     """
-    lifecycle.retry(request.rt, request.tenant, request.path["id"])
+    requests.retry(request.rt, request.tenant, request.path["id"])
     return views.summary(heads.get(request.tenant, request.path["id"]))
 
 

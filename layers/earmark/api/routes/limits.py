@@ -7,8 +7,8 @@ from earmark.api.wire_limits import Limit, LimitOverride
 from earmark.core import bounds
 from earmark.core.errors import NotFound
 from earmark.core.preconditions import IF_MATCH, Precondition
-from earmark.core.telemetry import log
 from earmark.limits import terms
+from earmark.telemetry import log
 from earmark.tenants.api_keys import Permission
 
 routes = Routes("Limits")

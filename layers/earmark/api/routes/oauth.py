@@ -8,7 +8,7 @@ from earmark.connections.oauth import authorization, callback
 from earmark.connections.records import Authorization
 from earmark.connections.views import Connection, view
 from earmark.core.errors import Invalid
-from earmark.core.providers import CALLBACK_PATH
+from earmark.declarations.providers import CALLBACK_PATH
 from earmark.tenants.api_keys import Permission
 
 routes = Routes("Connections")

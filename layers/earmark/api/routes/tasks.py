@@ -3,13 +3,14 @@
 from earmark.api import pages, views
 from earmark.api.routing import Request, Routes
 from earmark.api.wire import Completion, Heartbeat, Page, Receipt, Task, TaskFailure, TaskQuery
-from earmark.bookmarks import tasks
+from earmark.bookmarks import bookmark, tasks
+from earmark.bookmarks.bookmark import Bookmark, Kind
 from earmark.core import bounds
-from earmark.runs import heads, operations
-from earmark.runs.operations import BookmarkKind, Operation, State
+from earmark.lifecycle import requests
+from earmark.runs import heads
+from earmark.runs.journal import State
 from earmark.storage import listings
 from earmark.tenants.api_keys import Permission
-from earmark.workflows import lifecycle
 
 routes = Routes("Tasks")
 
@@ -21,20 +22,21 @@ def list_tasks(request: Request, query: TaskQuery) -> Page[Task]:
     """List the open tasks, oldest first."""
     rt, name = request.rt, query.task_name and bounds.check_name("The taskName", query.task_name)
 
-    def wanted(row: Operation) -> bool:
-        answerable = row.kind == BookmarkKind.TASK and row.state is State.OPEN and not row.overdue(rt.now())
+    def wanted(row: Bookmark) -> bool:
+        answerable = row.kind == Kind.TASK and row.state is State.OPEN and not row.overdue(rt.now())
         return answerable and name in (None, row.name)
 
     if query.workflow_instance_id:
         head = heads.find(
             request.tenant, bounds.check_id("The workflowInstanceId", query.workflow_instance_id)
         )
-        order, journal = pages.journal_order, operations.of_run(head) if head else []
+        order = _in_run_order
+        journal = Bookmark.partition(head.pk, bookmark.sort_key(head, "")) if head else iter(())
         rows, cursor = pages.cut([row for row in journal if wanted(row)], query, order)
     else:
-        order, named = pages.list_order, Operation.name == name if name else None
+        order, named = pages.list_order, Bookmark.name == name if name else None
         listing = tasks.listing(request.tenant)
-        rows, cursor = listings.page(Operation, listing, cursor=query.cursor, size=query.size, where=named)
+        rows, cursor = listings.page(Bookmark, listing, cursor=query.cursor, size=query.size, where=named)
     items, cursor = pages.fill(
         rt, [row for row in rows if wanted(row)], lambda row: views.task(rt, row), cursor, order=order
     )
@@ -45,7 +47,7 @@ def list_tasks(request: Request, query: TaskQuery) -> Page[Task]:
 def get_task(request: Request) -> Task:
     """Get a task. One that is closed shows its answer, and who gave it."""
     task = tasks.get(request.rt, request.tenant, request.path["taskId"])
-    cancelling = None if task.closed else lifecycle.being_cancelled(request.tenant, task.instance_id)
+    cancelling = None if task.closed else requests.being_cancelled(request.tenant, task.instance_id)
     return views.task(request.rt, task).model_copy(update={"cancelling_instance_id": cancelling})
 
 
@@ -71,6 +73,10 @@ def fail_task(request: Request, body: TaskFailure) -> Receipt:
 def heartbeat_task(request: Request, body: Heartbeat) -> Receipt:
     """Say that work on a task goes on, which moves its heartbeat deadline."""
     return Receipt(outcome=tasks.heartbeat(request.rt, request.tenant, request.path["taskId"]))
+
+
+def _in_run_order(row: Bookmark) -> str:
+    return f"{row.position:09d}{row.created_at:014d}{row.key}"
 
 
 def _sender(request: Request, by: str | None) -> tasks.Sender:

@@ -7,9 +7,9 @@ from earmark.api.wire import Deleted, Page, PageQuery
 from earmark.api.wire_tenants import Key, KeyRequest, NewKey, Tenant
 from earmark.core.clock import to_datetime
 from earmark.core.errors import Conflict, NotFound
-from earmark.core.runtime import Runtime
-from earmark.core.telemetry import log
+from earmark.runtime import Runtime
 from earmark.storage import listings
+from earmark.telemetry import log
 from earmark.tenants import api_keys, directory, marks
 from earmark.tenants.api_keys import ApiKey, Permission
 

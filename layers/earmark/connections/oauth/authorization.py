@@ -15,13 +15,14 @@ from urllib.parse import quote, urlencode, urlsplit
 from earmark.connections import records, scopes
 from earmark.connections.records import Address, Authorization
 from earmark.connections.vault import connecting, encryption
-from earmark.core import base64url, jsontext, outbound, url_templates
+from earmark.core import base64url, outbound, url_templates
 from earmark.core.clock import MINUTE
 from earmark.core.errors import ConfigurationError, Conflict, Invalid
 from earmark.core.preconditions import Precondition
-from earmark.core.providers import CALLBACK_PATH, OAuthProvider
-from earmark.core.runtime import Runtime
+from earmark.declarations.providers import CALLBACK_PATH, OAuthProvider
+from earmark.runtime import Runtime
 from earmark.storage.rows import Key, ttl_at
+from earmark.values import jsontext
 
 STATE_LIFETIME_MS = 10 * MINUTE
 
@@ -57,7 +58,6 @@ def begin(
     key, expires_at = encryption.new_key(rt, address, "refresh"), rt.now() + STATE_LIFETIME_MS
     Authorization(
         *_key(address, state),
-        format=2 if url_values else 1,
         provider=provider.name,
         redirect_uri=redirect_uri,
         wrapped_key=key.wrapped,

@@ -8,14 +8,14 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from earmark import telemetry
 from earmark.connections import changes, lifetimes, records
 from earmark.connections.oauth import refresh
 from earmark.connections.records import Address, CandidateOutcome, Code, ConnectionRow, Status
-from earmark.core import telemetry
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.core.errors import Conflict, Invalid, Refusal, Unavailable
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 
 _LONGEST_WAIT_MS = 22 * SECOND
 _ROUNDS = 8

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 
 from pynamodb.exceptions import TransactWriteError
 
+from earmark import telemetry
 from earmark.connections import changes, records
 from earmark.connections.oauth import authorization, calls, kept_fields
 from earmark.connections.oauth.replies import Failure
 from earmark.connections.records import Address, Authorization, Code, ConnectionRow, Status
 from earmark.connections.vault import connecting, encryption
-from earmark.core import telemetry, url_templates
+from earmark.core import url_templates
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.core.errors import Conflict, Refusal, Unavailable
-from earmark.core.providers import CALLBACK_PATH, OAuthProvider
-from earmark.core.runtime import Runtime
+from earmark.declarations.providers import CALLBACK_PATH, OAuthProvider
+from earmark.runtime import Runtime
 from earmark.storage.rows import Contention
 from earmark.tenants import marks
 

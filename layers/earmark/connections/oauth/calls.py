@@ -11,16 +11,17 @@ from dataclasses import dataclass, field
 from string import punctuation
 from urllib.parse import quote, urlencode
 
+from earmark import telemetry
 from earmark.connections import scopes
 from earmark.connections.oauth import replies
 from earmark.connections.oauth.replies import Failure, Tokens
 from earmark.connections.records import ClientOwner, Code, ConnectionRow, Pause
 from earmark.connections.vault.encryption import ClientCredentials, Secrets
-from earmark.core import telemetry, url_templates
+from earmark.core import url_templates
 from earmark.core.clock import SECOND
 from earmark.core.outbound import NoReply, NotSent, Reply
-from earmark.core.providers import SECRET_FIELD, OAuthProvider
-from earmark.core.runtime import Runtime
+from earmark.declarations.providers import SECRET_FIELD, OAuthProvider
+from earmark.runtime import Runtime
 from earmark.storage.rows import ttl_at
 
 # What a lease allows beyond the call, for storing the answer.

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
-from earmark.core.providers import SECRET_FIELD
+from earmark.declarations.providers import SECRET_FIELD
 
 _FIELD_BYTES = 4 * 1024
 _DEPTH = 4

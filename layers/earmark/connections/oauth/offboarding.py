@@ -9,7 +9,7 @@ from earmark.connections.oauth import authorization
 from earmark.connections.records import Address, ConnectionRow, Revocation, Status
 from earmark.core import bounds
 from earmark.core.errors import Unavailable
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 
 
 def disconnect(rt: Runtime, address: Address) -> ConnectionRow:

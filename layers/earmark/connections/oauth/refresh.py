@@ -10,6 +10,7 @@ Each stage is stored before the next begins, so whoever finds the lease expired 
 from collections.abc import Callable
 from dataclasses import replace
 
+from earmark import telemetry
 from earmark.connections import changes, lifetimes, scopes
 from earmark.connections.oauth import calls, transitions
 from earmark.connections.oauth.replies import Failure, Tokens
@@ -25,11 +26,10 @@ from earmark.connections.records import (
 )
 from earmark.connections.vault import encryption
 from earmark.connections.vault.encryption import Secrets
-from earmark.core import telemetry
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
-from earmark.core.providers import OAuthProvider
-from earmark.core.runtime import Runtime
+from earmark.declarations.providers import OAuthProvider
+from earmark.runtime import Runtime
 from earmark.storage.rows import Contention
 
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl
 
+from earmark import telemetry
 from earmark.connections.lifetimes import LONGEST_LIFETIME_MS
 from earmark.connections.oauth import kept_fields
 from earmark.connections.records import Code
-from earmark.core import telemetry
 from earmark.core.clock import HOUR, SECOND
 from earmark.core.outbound import Reply
-from earmark.core.providers import OAuthProvider
+from earmark.declarations.providers import OAuthProvider
 
 RETRY_AFTER_CAP_MS = HOUR
 

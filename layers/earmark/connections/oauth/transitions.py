@@ -5,9 +5,9 @@ import json
 from earmark.connections import lifetimes, scopes
 from earmark.connections.oauth.replies import Failure
 from earmark.connections.records import ClientOwner, Code, ConnectionRow, Generation, Status
-from earmark.core import jsontext
 from earmark.core.clock import DAY
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
+from earmark.values import jsontext
 
 _LONGEST_REFUSAL_MS = DAY
 

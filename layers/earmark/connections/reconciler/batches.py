@@ -5,13 +5,13 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from earmark import telemetry
 from earmark.connections.reconciler import candidates, environments
 from earmark.connections.reconciler.candidates import Endpoint, Refused
 from earmark.connections.reconciler.environments import EnvironmentRow
 from earmark.connections.records import CandidateOutcome, ConnectionRow, Need, VaultRow
-from earmark.core import telemetry
 from earmark.core.aws import AWS_ERRORS
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage.due import Hit
 from earmark.storage.rows import Contention
 

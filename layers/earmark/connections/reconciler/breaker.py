@@ -6,11 +6,11 @@ connections a provider's outage can harm.
 
 from collections import Counter
 
+from earmark import telemetry
 from earmark.connections.reconciler.candidates import Endpoint
 from earmark.connections.records import VaultRow
-from earmark.core import telemetry
 from earmark.core.clock import HOUR
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage.rows import SYSTEM, Key, ttl_at
 
 _FAILURES_TO_TRIP = 2

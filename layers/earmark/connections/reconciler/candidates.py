@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from enum import StrEnum
 
+from earmark import telemetry
 from earmark.connections import changes, lifetimes
 from earmark.connections.oauth import refresh
 from earmark.connections.reconciler import cleanup, revocation
 from earmark.connections.records import CONNECTION_PREFIX, CandidateOutcome, ConnectionRow, Need
-from earmark.core import bounds, telemetry
+from earmark.core import bounds
 from earmark.core.clock import DAY
 from earmark.core.errors import Invalid
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.rows import Row
 

@@ -5,7 +5,7 @@ from earmark.connections.oauth import offboarding, refresh
 from earmark.connections.records import CandidateOutcome, ConnectionRow, Generation
 from earmark.connections.vault import replacing
 from earmark.core.clock import DAY
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage.rows import ttl_at
 
 DISCONNECTED_SHOWN_MS = 30 * DAY

@@ -7,7 +7,7 @@ from pynamodb.attributes import UnicodeAttribute
 from earmark.connections import lifetimes
 from earmark.connections.records import VaultRow
 from earmark.core.clock import DAY
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage.attributes import IntegerAttribute, optional
 from earmark.storage.due import Hit
 from earmark.storage.rows import ttl_at

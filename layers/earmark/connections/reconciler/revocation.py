@@ -6,16 +6,16 @@ The consents that reconnects replaced come after that range, so that none can de
 
 from collections.abc import Callable
 
+from earmark import telemetry
 from earmark.connections import changes, lifetimes
 from earmark.connections.oauth import calls
 from earmark.connections.oauth.replies import Failure
 from earmark.connections.records import CandidateOutcome, Code, ConnectionRow, Generation, Pause, Revocation
 from earmark.connections.vault import encryption
 from earmark.connections.vault.encryption import Secrets
-from earmark.core import telemetry
 from earmark.core.clock import DAY
-from earmark.core.providers import OAuthProvider
-from earmark.core.runtime import Runtime
+from earmark.declarations.providers import OAuthProvider
+from earmark.runtime import Runtime
 
 GIVE_UP_AFTER_MS = 30 * DAY
 

@@ -12,15 +12,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from earmark import telemetry
 from earmark.connections.oauth import calls, replies
 from earmark.connections.reconciler import batches, breaker, candidates
 from earmark.connections.reconciler.batches import Backlog, Batch, Tally
 from earmark.connections.reconciler.candidates import Endpoint
 from earmark.connections.records import CandidateOutcome, Code, ConnectionRow, Need
-from earmark.core import telemetry
 from earmark.core.outbound import NoReply, NotSent, Reply
-from earmark.core.runtime import Runtime
 from earmark.core.threads import Inbox
+from earmark.runtime import Runtime
 from earmark.storage.due import Hit
 from earmark.storage.rows import Key, tenant_of
 

@@ -3,15 +3,15 @@
 It logs counts and error codes, and never a tenant, a connection, or an exception's or a provider's text.
 """
 
+from earmark import telemetry
 from earmark.connections.oauth import calls
 from earmark.connections.reconciler import candidates, environments
 from earmark.connections.reconciler.batches import Backlog, Tally
 from earmark.connections.reconciler.candidates import Refused
 from earmark.connections.reconciler.scheduling import Scheduler
 from earmark.connections.records import LANE, CandidateOutcome, VaultRow
-from earmark.core import telemetry
 from earmark.core.clock import SECOND
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Hit
 from earmark.storage.rows import Key

@@ -8,12 +8,13 @@ from typing import Any
 from earmark.connections import changes, lifetimes, records, scopes
 from earmark.connections.records import Address, Authorization, ClientOwner, Code, ConnectionRow, Status
 from earmark.connections.vault import encryption, replacing
-from earmark.core import jsontext, url_templates
+from earmark.core import url_templates
 from earmark.core.errors import Conflict, Invalid, Refusal, TooLarge
 from earmark.core.preconditions import Precondition
-from earmark.core.providers import OAuthProvider
-from earmark.core.runtime import Runtime
+from earmark.declarations.providers import OAuthProvider
+from earmark.runtime import Runtime
 from earmark.storage.rows import Contention, Row, Transaction
+from earmark.values import jsontext
 
 METADATA_BYTES = 16 * 1024
 
@@ -195,8 +196,6 @@ def _apply_consent(rt: Runtime, row: ConnectionRow, consent: Consent) -> None:
     row.refreshable, row.used_at = consent.secrets.refreshable, rt.now()
     row.client = None if client is None else ClientOwner.TENANT if client.id else ClientOwner.APP
     row.url_values = dict(consent.secrets.url_values) or None
-    if row.client or row.url_values:
-        row.format = 2
     metadata = consent.metadata
     if metadata is None:
         metadata = {

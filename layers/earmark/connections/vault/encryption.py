@@ -11,7 +11,7 @@ from dataclasses import astuple, dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from earmark.connections.records import Address, Generation
-from earmark.core.runtime import Runtime
+from earmark.runtime import Runtime
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -71,8 +71,6 @@ def seal(rt: Runtime, address: Address, number: int, secrets: Secrets) -> Genera
         dict(secrets.url_values) or None,
         bool(secrets.client) or None,
     )
-    if secrets.url_values or secrets.client:
-        generation.format = 2
 
     def encrypt(key: DataKey, content: bytes) -> bytes:
         nonce = rt.random.randbytes(_NONCE_BYTES)

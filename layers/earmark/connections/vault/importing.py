@@ -10,12 +10,13 @@ from earmark.connections.records import Address, ConnectionRow
 from earmark.connections.vault import connecting, encryption
 from earmark.connections.vault.connecting import Consent
 from earmark.connections.vault.encryption import ClientCredentials, Secrets
-from earmark.core import bounds, jsontext
+from earmark.core import bounds
 from earmark.core.clock import SECOND
 from earmark.core.errors import Invalid, TooLarge
 from earmark.core.preconditions import Precondition
-from earmark.core.providers import OAuthProvider
-from earmark.core.runtime import Runtime
+from earmark.declarations.providers import OAuthProvider
+from earmark.runtime import Runtime
+from earmark.values import jsontext
 
 SECRET_BYTES = 64 * 1024
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from earmark.connections.records import ClientOwner, Code, ConnectionRow, ReplacedConsent, Status
 from earmark.connections.vault import encryption
 from earmark.core.errors import Invalid
-from earmark.core.providers import OAuthProvider
-from earmark.core.runtime import Runtime
+from earmark.declarations.providers import OAuthProvider
+from earmark.runtime import Runtime
 from earmark.storage.rows import Contention
 
 MOST_KEPT = 8

@@ -1,0 +1,1 @@
+"""What users import to write workflows: `App`, `Context` and handles."""

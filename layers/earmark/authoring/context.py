@@ -1,0 +1,385 @@
+"""The Context: everything that a workflow can do durably.
+
+Every function imports this with the app, and only the worker runs a workflow. So the replay and its
+operations are imported when the first Context is made.
+"""
+
+import logging
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, ParamSpec, TypeVar, TypeVarTuple, overload
+
+from typing_extensions import TypeForm
+
+from earmark.authoring.handles import Handle, TaskHandle, futures_of
+from earmark.authoring.references import check_workflow_code, declared, is_declared
+from earmark.core import bounds
+from earmark.core.errors import Abort, ConfigurationError, Invalid
+from earmark.declarations.catalog import StepSpec, TaskKind
+from earmark.declarations.limits import Key, Limit
+from earmark.runs.reports import Report
+from earmark.telemetry.app_log import AppLog
+
+if TYPE_CHECKING:
+    from earmark.replay.operations.mapping import Work
+    from earmark.replay.replay import Replay
+
+A = ParamSpec("A")
+P = TypeVar("P")
+R = TypeVar("R")
+R2 = TypeVar("R2")
+R3 = TypeVar("R3")
+R4 = TypeVar("R4")
+Ts = TypeVarTuple("Ts")
+
+
+class Context:
+    """A workflow's first argument. Each call is recorded, and gives the same answer on every replay."""
+
+    def __init__(self, replay: "Replay") -> None:
+        from earmark.replay import calls
+
+        self._replay, self._calls = replay, calls
+
+    @property
+    def instance_id(self) -> str:
+        return self._replay.head.id
+
+    @property
+    def tenant_id(self) -> str:
+        return self._replay.head.tenant
+
+    @property
+    def correlation_id(self) -> str | None:
+        return self._replay.head.correlation_id
+
+    @property
+    def log(self) -> "logging.LoggerAdapter[logging.Logger]":
+        """A logger that adds the run's ids, and is silent while the run is replaying."""
+        replay = self._replay
+        return AppLog(lambda: bool(replay.scheduler.halt or replay.replaying or replay.rt is None))
+
+    def report(self, value: object) -> None:
+        """Show a value of up to 16 KiB as the run's `progress`. A replayed call changes nothing."""
+        replay, report = self._replay, Report.of(value)
+        if replay.reporter and not replay.scheduler.halt:
+            if not replay.replaying:
+                replay.reporter.report(report)
+            elif replay.after_crash:
+                replay.reporter.recover(report, replay.coverage.unreached)
+
+    def tag(self, name: str, value: str) -> None:
+        """Set one of the run's 8 tags, by which it can be found. Children that start later inherit it."""
+        with self._replay:
+            self._calls.tag.put(self._replay, name, value)
+
+    @overload
+    def step(self, function: Callable[A, Awaitable[R]], /, *args: A.args, **kwargs: A.kwargs) -> R: ...
+    @overload
+    def step(self, function: Callable[A, R], /, *args: A.args, **kwargs: A.kwargs) -> R: ...
+    def step(self, function: Callable[A, R], /, *args: A.args, **kwargs: A.kwargs) -> R:
+        """Run a step, or return its recorded result. Raises StepFailed after its last attempt."""
+        with self._replay:
+            spec, passed = self._step(function)
+            return self._calls.step.run(self._replay, spec, passed, args, kwargs)  # type: ignore[no-any-return]
+
+    @overload
+    def start(
+        self, function: Callable[A, Awaitable[R]], /, *args: A.args, **kwargs: A.kwargs
+    ) -> Handle[R]: ...
+    @overload
+    def start(self, function: Callable[A, R], /, *args: A.args, **kwargs: A.kwargs) -> Handle[R]: ...
+    def start(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Handle[Any]:
+        """Begin a step, and go on while it runs. Started steps overlap, and each is retried by itself."""
+        with self._replay:
+            spec, passed = self._step(function)
+            return Handle(self._calls.step.start(self._replay, spec, passed, args, kwargs))
+
+    def branch(
+        self, key: str | int | uuid.UUID, function: Callable[["Context", *Ts], R], /, *args: *Ts
+    ) -> Handle[R]:
+        """Begin `function(ctx, *args)` beside the rest of the workflow. It runs whenever the rest waits.
+
+        `key` tells it from the other branches here. It may use all of `ctx` but `restart`, and must share
+        nothing with the rest but its result.
+        """
+        with self._replay:
+            check_workflow_code(self._replay.catalog, function, "ctx.branch")
+            return Handle(
+                self._calls.branch.start(
+                    self._replay, _key("A branch's key", key), partial(function, self, *args)
+                )
+            )
+
+    @overload
+    def map(
+        self,
+        function: Callable[[P], Awaitable[R]],
+        items: Iterable[P],
+        *,
+        concurrency: int = 10,
+        return_exceptions: Literal[False] = False,
+    ) -> list[R]: ...
+    @overload
+    def map(
+        self,
+        function: Callable[[P], Awaitable[R]],
+        items: Iterable[P],
+        *,
+        concurrency: int = 10,
+        return_exceptions: bool,
+    ) -> list[R | Exception]: ...
+    @overload
+    def map(
+        self,
+        function: Callable[[P], R],
+        items: Iterable[P],
+        *,
+        concurrency: int = 10,
+        return_exceptions: Literal[False] = False,
+    ) -> list[R]: ...
+    @overload
+    def map(
+        self,
+        function: Callable[[P], R],
+        items: Iterable[P],
+        *,
+        concurrency: int = 10,
+        return_exceptions: bool,
+    ) -> list[R | Exception]: ...
+    @overload
+    def map(
+        self,
+        function: Callable[["Context", P], R],
+        items: Iterable[P],
+        *,
+        concurrency: int = 10,
+        return_exceptions: Literal[False] = False,
+    ) -> list[R]: ...
+    @overload
+    def map(
+        self,
+        function: Callable[["Context", P], R],
+        items: Iterable[P],
+        *,
+        concurrency: int = 10,
+        return_exceptions: bool,
+    ) -> list[R | Exception]: ...
+    def map(
+        self, function: Any, items: Iterable[Any], *, concurrency: int = 10, return_exceptions: bool = False
+    ) -> list[Any]:
+        """The result of a step, a workflow or a plain `function(ctx, item)` for each item, in their order.
+
+        At most `concurrency` are unfinished at once. The first failure cancels those, and is raised. With
+        `return_exceptions` it stands in the list instead.
+        """
+        with self._replay:
+            if isinstance(concurrency, bool) or not isinstance(concurrency, int) or concurrency < 1:
+                raise ConfigurationError(
+                    f"A map's concurrency must be a whole number, at least 1, not {concurrency!r}."
+                )
+            if isinstance(items, set | frozenset):
+                raise ConfigurationError("ctx.map knows its items by index, and a set has no order. Sort it.")
+            work = self._work(function)
+        listed = list(items)  # A generator may use `ctx` too.
+        with self._replay:
+            return self._calls.mapping.run(self._replay, work, listed, concurrency, return_exceptions)
+
+    def task(
+        self,
+        kind: TaskKind[P, R],
+        payload: P | None = None,
+        *,
+        timeout: timedelta | None = None,
+        heartbeat: timedelta | None = None,
+    ) -> TaskHandle[R]:
+        """Ask for outside work. It times out after `timeout`, or after `heartbeat` with no sign of life."""
+        with self._replay:
+            spec = declared(
+                self._replay.catalog, self._replay.catalog.tasks, "task", getattr(kind, "name", kind)
+            )
+            return TaskHandle(self._calls.task.start(self._replay, spec, payload, timeout, heartbeat))
+
+    @overload
+    def event(
+        self, name: str, correlation_id: str | None = None, *, timeout: timedelta | None = None
+    ) -> Handle[Any]: ...
+    @overload
+    def event(
+        self,
+        name: str,
+        correlation_id: str | None = None,
+        *,
+        returns: TypeForm[R],
+        timeout: timedelta | None = None,
+    ) -> Handle[R]: ...
+    def event(
+        self,
+        name: str,
+        correlation_id: str | None = None,
+        *,
+        returns: Any = Any,
+        timeout: timedelta | None = None,
+    ) -> Handle[Any]:
+        """Wait for an event of this name and correlation id, or for a signal of this name to this run."""
+        with self._replay:
+            return Handle(self._calls.event.start(self._replay, name, correlation_id, returns, timeout))
+
+    def timer(self, until: timedelta | datetime) -> Handle[None]:
+        """A handle that closes after a delay or at a moment, and never before."""
+        with self._replay:
+            return Handle(self._calls.timer.start(self._replay, until))
+
+    def sleep(self, until: timedelta | datetime) -> None:
+        self.timer(until).result()
+
+    @overload
+    def child(
+        self, workflow: Callable[["Context"], R], *, correlation_id: str | None = None, detached: bool = False
+    ) -> Handle[R]: ...
+    @overload
+    def child(
+        self,
+        workflow: Callable[["Context", P], R],
+        input: P,
+        *,
+        correlation_id: str | None = None,
+        detached: bool = False,
+    ) -> Handle[R]: ...
+    @overload
+    def child(
+        self, workflow: str, input: Any = None, *, correlation_id: str | None = None, detached: bool = False
+    ) -> Handle[Any]: ...
+    def child(
+        self, workflow: Any, input: Any = None, *, correlation_id: str | None = None, detached: bool = False
+    ) -> Handle[Any]:
+        """Start another workflow. It is cancelled when this run ends, unless it is `detached`."""
+        with self._replay:
+            spec = declared(self._replay.catalog, self._replay.catalog.workflows, "workflow", workflow)
+            return Handle(self._calls.child.start(self._replay, spec, input, correlation_id, detached))
+
+    @overload
+    def all(self, a: Handle[R], b: Handle[R2], /) -> tuple[R, R2]: ...
+    @overload
+    def all(self, a: Handle[R], b: Handle[R2], c: Handle[R3], /) -> tuple[R, R2, R3]: ...
+    @overload
+    def all(self, a: Handle[R], b: Handle[R2], c: Handle[R3], d: Handle[R4], /) -> tuple[R, R2, R3, R4]: ...
+    @overload
+    def all(self, *handles: Handle[R]) -> tuple[R, ...]: ...
+    def all(self, *handles: Handle[Any]) -> tuple[Any, ...]:
+        """Every value, in order. Raises the first failure, and leaves the other handles open."""
+        with self._replay:
+            return self._calls.joins.all_of(self._replay, futures_of("all", handles))
+
+    @overload
+    def wait(self, *handles: Handle[R]) -> Handle[R]: ...
+    @overload
+    def wait(self, *handles: Handle[R], timeout: timedelta | None) -> Handle[R] | None: ...
+    def wait(self, *handles: Handle[Any], timeout: timedelta | None = None) -> Handle[Any] | None:
+        """The first handle to close, well or badly, or None after `timeout`. Cancels nothing."""
+        with self._replay:
+            futures = futures_of("wait", handles)
+            winner = self._calls.joins.wait(self._replay, futures, timeout)
+            return handles[futures.index(winner)] if winner else None
+
+    def first(self, *handles: Handle[R]) -> Handle[R]:
+        """The first handle to close. The others are cancelled, unless they have closed too."""
+        with self._replay:
+            futures = futures_of("first", handles)
+            return handles[futures.index(self._calls.joins.first(self._replay, futures))]
+
+    def publish(
+        self, name: str, payload: Any = None, *, correlation_id: str | None = None, start: bool = True
+    ) -> None:
+        """Send an event. It resumes waiting runs and, if `start` is true, starts `on_event` workflows."""
+        with self._replay:
+            self._calls.send.publish(self._replay, name, payload, correlation_id, start)
+
+    def signal(self, instance_id: str, name: str, payload: Any = None) -> None:
+        """Send an event to one run of this tenant. It is kept until that run waits for it."""
+        with self._replay:
+            self._calls.send.signal(self._replay, instance_id, name, payload)
+
+    @contextmanager
+    def scope(self, key: object) -> Iterator[None]:
+        """Count the operations inside apart, so that adding or reordering scopes shifts no other's."""
+        self._replay.check_thread()
+        running = self._replay.branch
+        outer = running.scope
+        running.scope = (*outer, _key("A scope's key", key))
+        try:
+            yield
+        finally:
+            running.scope = outer
+
+    @contextmanager
+    def hold(self, limit: Limit, key: Key | None = None) -> Iterator[None]:
+        """Wait for a place of the limit, and keep it across waits until the block or the run ends.
+
+        Steps, branches and attached children that begin inside and ask for the same key borrow it in turn.
+        """
+        with self._replay:
+            block = self._calls.hold.Block(self._replay, limit, key)
+        error = None
+        try:
+            yield
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            if not isinstance(error, Abort | GeneratorExit):
+                with self._replay:
+                    block.leave()
+
+    def patched(self, name: str) -> bool:
+        """False in a run that had passed this point before the code called it; otherwise true."""
+        with self._replay:
+            return self._calls.value.patched(self._replay, name)
+
+    def restart(self, input: Any = None) -> NoReturn:
+        """Begin this run again with a new input and an empty journal. Open handles are cancelled."""
+        with self._replay:
+            self._calls.restart.run(self._replay, input)
+
+    def now(self) -> datetime:
+        """The time, in UTC, at which the run first came to this call."""
+        with self._replay:
+            return self._calls.value.now(self._replay)
+
+    def uuid(self) -> uuid.UUID:
+        """A random UUID, the same on every replay."""
+        with self._replay:
+            return self._calls.value.uuid(self._replay)
+
+    def _step(self, function: object) -> tuple[StepSpec, Callable[..., Any] | None]:
+        catalog = self._replay.catalog
+        spec = declared(catalog, catalog.steps, "step", function)
+        return spec, function if callable(function) and not catalog.declares(function) else None
+
+    def _work(self, function: Any) -> "Work":
+        replay, catalog = self._replay, self._replay.catalog
+        if is_declared(catalog, "step", function):
+            spec, passed = self._step(function)
+            return self._calls.mapping.Work(
+                spec.name,
+                self._calls.Step,
+                lambda item: self._calls.step.start(replay, spec, passed, (item,), {}),
+            )
+        if is_declared(catalog, "workflow", function):
+            flow = declared(catalog, catalog.workflows, "workflow", function)
+            return self._calls.mapping.Work(
+                flow.name,
+                self._calls.Child,
+                lambda item: self._calls.child.start(replay, flow, item, None, False),
+            )
+        check_workflow_code(self._replay.catalog, function, "ctx.map")
+        return self._calls.mapping.Work(getattr(function, "__name__", "item"), None, partial(function, self))
+
+
+def _key(what: str, key: object) -> str:
+    if not isinstance(key, str | int | uuid.UUID):
+        raise Invalid(f"{what} must be a string, an integer or a UUID, not {type(key).__name__}.")
+    return bounds.check_name(what, str(key))

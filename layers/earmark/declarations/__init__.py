@@ -1,0 +1,1 @@
+"""What an app declares: workflows, steps, tasks, limits, providers, hooks and sources."""

@@ -1,0 +1,1 @@
+"""Events and signals: accepting them, and matching them with waits and workflows."""

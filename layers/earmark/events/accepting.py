@@ -1,0 +1,123 @@
+"""Accepting events and signals: stored first, once for each idempotency key, then matched."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pynamodb.attributes import UnicodeAttribute
+
+from earmark import telemetry
+from earmark.bookmarks import mailboxes
+from earmark.core import bounds
+from earmark.core.aws import AWS_ERRORS
+from earmark.core.clock import DAY
+from earmark.core.errors import Conflict
+from earmark.events import handing, matching, queued_events
+from earmark.events.queued_events import Draft, QueuedEvent
+from earmark.messaging import queues
+from earmark.runs.heads import Head
+from earmark.runtime import Runtime
+from earmark.storage import listings
+from earmark.storage.attributes import optional
+from earmark.storage.rows import Contention, Row, Transaction, ttl_at, ttl_passed
+from earmark.values import jsontext
+from earmark.values.codec.encoded import Encoded
+
+
+class EventReceipt(Row, discriminator="event-receipt"):
+    event_id = UnicodeAttribute()
+    request_digest = optional(UnicodeAttribute())
+
+
+@dataclass(frozen=True)
+class Once:
+    """Accept only one event for `key`. With a `digest`, another event under that key is a conflict."""
+
+    key: tuple[str, ...]
+    remember_ms: int = DAY
+    digest: str | None = None
+
+
+def trigger(
+    rt: Runtime,
+    tenant: str,
+    name: str,
+    payload: Any,
+    *,
+    correlation_id: str | None = None,
+    instance_id: str | None = None,
+    idempotency_key: str | None = None,
+) -> str:
+    jsontext.check_payload("The event's input", payload)
+    draft = checked(name, Encoded.received(payload), correlation_id, instance_id)
+    if not idempotency_key:
+        return accept(rt, tenant, draft, None)
+    key = ("api", name, bounds.check_name("The Idempotency-Key", idempotency_key))
+    digest = jsontext.digest(payload, draft.correlation_id, instance_id)
+    return accept(rt, tenant, draft, Once(key, digest=digest))
+
+
+def accept(rt: Runtime, tenant: str, draft: Draft, once: Once | None) -> str:
+    """Have an event close the one wait that it is for, or else store it and match it. Returns its id."""
+    pk = f"{tenant}/event-receipt/{jsontext.digest(once.key)}" if once else ""
+    for _ in range(3):
+        now = rt.now()
+        if once and (earlier := EventReceipt.find(pk, "receipt")) and not earlier.expired(now):
+            if earlier.request_digest != once.digest:
+                raise Conflict("That Idempotency-Key was used for another event within the last day.")
+            return earlier.event_id
+        event = queued_events.compose(rt, tenant, draft)
+        receipt = _receipt(pk, event, once, now) if once else None
+        is_for_waits = not (event.origin or matching.workflows_of(rt, event))
+        if is_for_waits and handing.directly(rt, event, receipt):
+            return _accepted(event)
+        # Only a transaction's retry is idempotent. A put's could bring back an event already taken.
+        if queued_events.storing(rt, event, receipt() if receipt else None).commit():
+            return match_now(rt, event)
+    raise Contention("An idempotency key kept changing hands.")
+
+
+def _receipt(pk: str, event: QueuedEvent, once: Once, now_ms: int) -> Callable[[], Transaction]:
+    ttl = ttl_at(now_ms + once.remember_ms)
+    receipt = EventReceipt(pk, "receipt", event_id=event.id, request_digest=once.digest, ttl=ttl)
+    return lambda: Transaction().create(receipt, or_replace=ttl_passed(now_ms))
+
+
+def _accepted(event: QueuedEvent) -> str:
+    telemetry.log.info("event accepted", tenant_id=event.tenant, event=event.name, event_id=event.id)
+    return event.id
+
+
+def match_now(rt: Runtime, event: QueuedEvent) -> str:
+    """Match a stored event now. It is due already, so a failure here is not reported to the sender."""
+    _accepted(event)
+    try:
+        matching.match(rt.until(rt.deadline.share(1 / 4)), event)
+    except Exception as error:
+        telemetry.log_failure("event not matched yet", error)
+        queues.notify(rt, event.pk, event.sk)
+    return event.id
+
+
+def expire_signals(rt: Runtime, head: Head) -> None:
+    """Have the signals that a run ended without become dead letters now. If this fails, they expire later."""
+    with suppress(*AWS_ERRORS):
+        for mailbox in sorted(() if head.retryable else head.signal_mailboxes or ()):
+            for event in queued_events.kept(mailboxes.with_id(head.tenant, mailbox)):
+                queues.notify(rt, event.pk, event.sk)
+                if rt.deadline.near:
+                    return
+
+
+def count(tenant: str) -> int:
+    return listings.count(queued_events.listing(tenant))
+
+
+def checked(name: str, payload: Encoded, correlation_id: str | None, instance_id: str | None) -> Draft:
+    return Draft(
+        name=bounds.check_name("The event's name", name),
+        payload=payload,
+        correlation_id=bounds.check_correlation_id(correlation_id),
+        instance_id=instance_id,
+    )

@@ -1,0 +1,229 @@
+"""An event's row: making it, moving it between stages, removing it, and its dead letters."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pynamodb.attributes import BooleanAttribute, UnicodeAttribute
+from pynamodb.expressions.update import Action
+
+from earmark.bookmarks import mailboxes
+from earmark.bookmarks.bookmark import Bookmark
+from earmark.core.clock import milliseconds
+from earmark.core.errors import Conflict
+from earmark.messaging import dead_letters, jobs
+from earmark.messaging.jobs import Job
+from earmark.runs import heads
+from earmark.runtime import Runtime
+from earmark.storage import due, listings, payloads
+from earmark.storage.attributes import EnumAttribute, IntegerAttribute, optional
+from earmark.storage.due import Lane
+from earmark.storage.rows import Transaction
+from earmark.values.codec.encoded import Encoded
+
+_PAGE = 10
+
+
+class Stage(StrEnum):
+    FRESH = "fresh"
+    ASSIGNED = "assigned"
+    """It has several targets, and is being handed to each."""
+    KEPT = "kept"
+    REJECTED = "rejected"
+    """On its way to the dead letters. No wait takes it any more."""
+
+
+class QueuedEvent(Job, discriminator="event"):
+    """The sort key is "event/time/id", so the oldest comes first."""
+
+    written_format = 3
+
+    name = UnicodeAttribute()
+    correlation_id = optional(UnicodeAttribute(attr_name="corr"))
+    instance_id = optional(UnicodeAttribute())
+    payload = payloads.attribute("in")
+    starts = BooleanAttribute()
+    only_workflow = optional(UnicodeAttribute())
+    """Set on a replay for one `on_event` workflow, when all others have had the event."""
+    correlated = optional(BooleanAttribute())
+    """An event that was redirected to one run. Unlike a signal, it still needs its correlation id."""
+    reserved = optional(BooleanAttribute())
+    """It was redirected in case that run needs it, and goes back if the run does not."""
+    for_wait = optional(UnicodeAttribute())
+    """The key of the one wait that may take it, after another has refused it."""
+    origin = optional(UnicodeAttribute())
+    """If it had several targets: the id under which each run that has had it has a receipt."""
+    depth = IntegerAttribute(default=0)
+    from_handler = optional(BooleanAttribute())
+    trace = optional(UnicodeAttribute())
+    stage = EnumAttribute(Stage)
+    targets_until = optional(IntegerAttribute())
+    """Its targets are the waits that had begun by then, so that a second try closes no later one."""
+    taken = optional(BooleanAttribute())
+    skipped = optional(BooleanAttribute())
+    """A workflow skipped it, so it needs no dead letter if no wait takes it either."""
+    expires_at = optional(IntegerAttribute())
+    reason = optional(UnicodeAttribute())
+    detail = optional(UnicodeAttribute())
+
+    unsaved: Encoded | None = None
+    """The payload of one that is not stored yet."""
+
+    @property
+    def id(self) -> str:
+        return self.sk.rpartition("/")[2]
+
+    @property
+    def mailbox_id(self) -> str:
+        return self.pk.rpartition("/")[2]
+
+    @property
+    def sent_at(self) -> int:
+        return int(self.sk.split("/")[1])
+
+    def load(self) -> Encoded:
+        return self.unsaved or payloads.load_encoded(self.pk, self.payload)
+
+    def in_time_for(self, deadline: int | None) -> bool:
+        """Whether it was sent by the deadline. A late match, after an outage, must not time a wait out."""
+        return deadline is None or self.sent_at <= deadline
+
+    def suits(self, wait: Bookmark) -> bool:
+        """Whether a wait in its mailbox may take it, leaving its type aside."""
+        expired = self.stage is Stage.KEPT and (self.expires_at or 0) <= wait.created_at
+        correlated = not self.correlated or self.correlation_id == wait.correlation_id
+        is_for_it = correlated and self.for_wait in (None, wait.key)
+        return is_for_it and self.in_time_for(wait.deadline) and not (expired and not self.instance_id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft:
+    name: str
+    payload: Encoded
+    correlation_id: str | None = None
+    instance_id: str | None = None
+    starts: bool = True
+    only_workflow: str | None = None
+    correlated: bool = False
+    origin: str | None = None
+    sent_at: int | None = None
+    depth: int = 0
+    from_handler: bool | None = None
+
+
+def listing(tenant: str) -> str:
+    return f"{tenant}/events"
+
+
+def expiry(rt: Runtime) -> int:
+    return rt.now() + milliseconds(rt.catalog.event_ttl)
+
+
+def sort_key(sent_at: int, event_id: str) -> str:
+    return f"event/{sent_at:014d}/{event_id}"
+
+
+def queued(mailbox: str) -> Iterator[QueuedEvent]:
+    """Oldest first."""
+    return QueuedEvent.partition(mailbox, "event/", page_size=_PAGE)
+
+
+def kept(mailbox: str) -> Iterator[QueuedEvent]:
+    return (event for event in queued(mailbox) if event.stage is Stage.KEPT)
+
+
+def compose(rt: Runtime, tenant: str, draft: Draft) -> QueuedEvent:
+    """An event, not yet stored. A signal is for one run, and so begins as kept."""
+    mailbox, stage = mailboxes.for_event(tenant, draft.name, draft.correlation_id), Stage.FRESH
+    if draft.instance_id is not None:
+        head = heads.get(tenant, draft.instance_id)
+        if not head.running:
+            raise Conflict(f"The run {head.id!r} has ended ({head.state}).", code="finished")
+        mailbox, stage = mailboxes.for_signal(tenant, head.id, head.nonce, draft.name), Stage.KEPT
+    event = QueuedEvent(
+        mailbox,
+        sort_key(draft.sent_at or rt.now(), rt.new_id(24)),
+        name=draft.name,
+        correlation_id=draft.correlation_id,
+        instance_id=draft.instance_id,
+        starts=draft.starts,
+        only_workflow=draft.only_workflow,
+        correlated=draft.correlated or None,
+        origin=draft.origin,
+        depth=draft.depth,
+        from_handler=draft.from_handler,
+        trace=rt.catalog.tracer.current(),
+        stage=stage,
+    )
+    event.unsaved = draft.payload
+    return event
+
+
+def storing(rt: Runtime, event: QueuedEvent, transaction: Transaction | None = None) -> Transaction:
+    """Add the writes that store an event. Its side rows are among them, so that a kill strands none."""
+    transaction = transaction or Transaction()
+    event.payload = payloads.store(event.pk, event.load(), folder=rt.new_id(24), put=transaction.create)
+    event.expires_at = expiry(rt) if event.stage is Stage.KEPT else None
+    due.mark(event, Lane.EVENT, rt.resend_at())
+    listings.enter(event, listing(event.tenant), listings.by_time(event, rt.now()))
+    return transaction.create(event)
+
+
+def removing(event: QueuedEvent, transaction: Transaction | None = None) -> Transaction:
+    transaction = (transaction or Transaction()).remove(event, QueuedEvent.stage == event.stage)
+    for sk in payloads.side_rows(event.payload):
+        transaction.remove(payloads.Chunk(event.pk, sk))
+    return transaction
+
+
+def keep(rt: Runtime, event: QueuedEvent, *, skipped: bool = False) -> bool:
+    """Keep an event that nobody took, for the next wait."""
+    noted = [QueuedEvent.skipped.set(True)] if skipped else []
+    return _move(rt, event, Stage.KEPT, QueuedEvent.expires_at.set(expiry(rt)), *noted)
+
+
+def reject(rt: Runtime, event: QueuedEvent, reason: str, detail: str) -> bool:
+    """Put an event that nobody took on its way to the dead letters."""
+    return _move(rt, event, Stage.REJECTED, QueuedEvent.reason.set(reason), QueuedEvent.detail.set(detail))
+
+
+def write_letter(
+    rt: Runtime,
+    event: QueuedEvent,
+    reason: str,
+    detail: str,
+    *,
+    workflow: str | None = None,
+    run: str | None = None,
+) -> None:
+    """Write the event's dead letter, or that of one workflow. A replay reaches nobody who has had it."""
+    payload, instance_id = event.load(), None if event.reserved else event.instance_id
+    content = {
+        "name": event.name,
+        "input": payload.json,
+        "correlationId": event.correlation_id,
+        "workflowInstanceId": instance_id,
+        "correlated": bool(instance_id and event.correlated),
+        "workflow": workflow,
+        "start": event.starts and not (event.origin and run),
+    }
+    content |= {"fromHandler": True} if event.from_handler else {}
+    content |= {"origin": event.origin} if event.origin and not workflow else {}
+    dead_letters.create(
+        rt,
+        event.tenant,
+        (event.id, instance_id, workflow),
+        source=dead_letters.Source.EVENT,
+        name=event.name,
+        reason=reason,
+        detail=detail,
+        content=Encoded(content, payload.marks),
+        instance_id=run or instance_id,
+        correlation_id=event.correlation_id,
+    )
+
+
+def _move(rt: Runtime, event: QueuedEvent, stage: Stage, *actions: Action) -> bool:
+    soon = due.at(event, Lane.EVENT, rt.resend_at())
+    moved = [QueuedEvent.stage.set(stage), *actions, *soon, *jobs.forget_place()]
+    return event.change(moved, event.unchanged & QueuedEvent.taken.does_not_exist())

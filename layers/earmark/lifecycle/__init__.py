@@ -1,0 +1,1 @@
+"""What callers do to runs: start, cancel, retry, find and delete them."""

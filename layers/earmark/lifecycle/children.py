@@ -1,0 +1,154 @@
+"""Finding a run's children.
+
+Its journal names them, until a restart deletes those rows. Each child then gets a link, in a partition
+that no replay reads. Versions before 0.3.0 wrote none, so the children from before their restarts are
+searched for among the tenant's runs.
+"""
+
+from collections.abc import Iterator
+
+from pynamodb.attributes import UnicodeAttribute
+
+from earmark.bookmarks import bookmark
+from earmark.bookmarks.bookmark import Bookmark, Kind
+from earmark.core.clock import MINUTE
+from earmark.core.errors import Unavailable
+from earmark.runs import heads, transitions
+from earmark.runs.heads import Head
+from earmark.runtime import Runtime
+from earmark.storage import listings
+from earmark.storage.rows import Key, Row, tenant_of
+
+_SEARCHED_AT_A_TIME = 100
+_CLOCK_SKEW_MS = MINUTE
+
+Candidate = tuple[str, str]
+"""A run's place in the order, and its partition key."""
+Stretch = tuple[list[Candidate], str | None]
+"""The candidates down to a place in the order, and that place. None if there are no more."""
+
+
+class Link(Row, discriminator="child-link"):
+    """The sort key is "parent's nonce/child's order". It goes with the parent, or else with the child."""
+
+    written_format = 3
+
+    child_id = UnicodeAttribute()
+
+    @property
+    def order(self) -> str:
+        return self.sk.partition("/")[2]
+
+    @property
+    def child_pk(self) -> str:
+        return heads.partition_key(self.tenant, self.child_id)
+
+
+def links_of(parent_pk: str) -> str:
+    return parent_pk.replace("/run/", "/children/", 1)
+
+
+def link(parent_pk: str, child_id: str) -> None:
+    """Call it before a child's bookmark is deleted."""
+    child = heads.find(tenant_of(parent_pk), child_id)
+    if child and child.parent_pk == parent_pk:
+        Link(*_link_key(child), child_id=child.id).put()
+
+
+def unlink(child: Head) -> None:
+    """Call it as a child is purged, or a parent that restarts for ever would gather links for ever.
+
+    A child from before the first restart cannot tell that one followed, so it is spared the write.
+    """
+    if may_have_link(child):
+        Row.remove_many([_link_key(child)])
+
+
+def may_have_link(child: Head) -> bool:
+    return bool(child.parent_sk) and _incarnation_of_parent(child)[heads.NONCE_CHARACTERS :] != "0"
+
+
+def links(parent: Head) -> Iterator[Link]:
+    return Link.partition(links_of(parent.pk), f"{parent.nonce}/") if parent.epoch else iter(())
+
+
+def link_the_rest(rt: Runtime, parent: Head) -> None:
+    """Link the children that an earlier version did not. The head keeps the place of the search."""
+    while _has_unlinked(parent):
+        found, reached = _search(parent, None, _SEARCHED_AT_A_TIME)
+        for child in Head.find_many([(pk, heads.HEAD) for _, pk in found]):
+            if child.parent_pk == parent.pk:
+                Link(*_link_key(child), child_id=child.id).put()
+        if not transitions.note_linked(parent, reached or heads.ALL_LINKED):
+            return
+        if reached and rt.deadline.near:
+            raise Unavailable("The search for the run's earlier children is not done. Repeat the request.")
+
+
+def stretch(parent_pk: str, position: str | None, size: int) -> Stretch:
+    """The next runs that may be its children, newest first."""
+    # The journal is read first, since a link is written before its bookmark is deleted.
+    bookmarked = in_journal(parent_pk)
+    parent = Head.find(parent_pk, heads.HEAD)
+    earlier = [_linked(parent, position, size)] if parent and parent.epoch else []
+    earlier += [_search(parent, position, size)] if parent and _has_unlinked(parent) else []
+    orders = {pk: order for found, _ in earlier for order, pk in found} | bookmarked
+    reached = max((reached for _, reached in earlier if reached), default=None)
+    rest = [(order, pk) for pk, order in orders.items() if position is None or order < position]
+    return sorted((each for each in rest if each[0] >= (reached or "")), reverse=True), reached
+
+
+def in_journal(parent_pk: str) -> dict[str, str]:
+    """The order of each child, by its key. A retried parent may have two rows for one: the first counts."""
+    rows = Bookmark.items(
+        parent_pk,
+        range_key_condition=Row.sk.startswith(bookmark.PREFIX),
+        filter_condition=Bookmark.kind == Kind.CHILD,
+        attributes_to_get=[
+            Row.pk,
+            Row.sk,
+            Row.row_type,
+            Row.format,
+            Bookmark.child_id,
+            Bookmark.created_at,
+        ],
+        consistent_read=True,
+    )
+    orders: dict[str, str] = {}
+    for row in sorted(map(Bookmark.decode, rows), key=lambda row: row.created_at):
+        pk = heads.partition_key(row.tenant, row.child_id or "")
+        orders.setdefault(pk, listings.by_time(row, row.created_at))
+    return orders
+
+
+def _linked(parent: Head, position: str | None, size: int) -> Stretch:
+    span = Row.sk.between(f"{parent.nonce}/", f"{parent.nonce}/{position or '~'}")
+    query = {"consistent_read": True, "scan_index_forward": False, "limit": size + 1}
+    page = next(Link.pages(links_of(parent.pk), range_key_condition=span, **query))
+    last = page.get("LastEvaluatedKey")
+    found = [(link.order, link.child_pk) for link in map(Link.decode, page["Items"])]
+    return found, last["sk"]["S"].partition("/")[2] if last else None
+
+
+def _has_unlinked(parent: Head) -> bool:
+    return parent.epoch > 0 and parent.linked_from != heads.ALL_LINKED
+
+
+def _search(parent: Head, position: str | None, size: int) -> Stretch:
+    """The tenant's runs that began after the parent, and before its children had links."""
+    position = min(filter(None, (position, parent.linked_from)), default=None)
+    hits, reached = listings.merged_page(Row, heads.listing(parent.tenant), position, size, True, None)
+    oldest = f"{parent.created_at - _CLOCK_SKEW_MS:014d}"
+    listed = [(hit["list_order"]["S"].removesuffix(heads.CHILD_SUFFIX), hit["pk"]["S"]) for hit in hits]
+    more = reached.removesuffix(heads.CHILD_SUFFIX) if reached and reached >= oldest else None
+    return [each for each in listed if each[0] >= oldest], more
+
+
+def _link_key(child: Head) -> Key:
+    assert child.parent_pk
+    nonce = _incarnation_of_parent(child)[: heads.NONCE_CHARACTERS]
+    return links_of(child.parent_pk), f"{nonce}/{listings.by_time(child, child.created_at)}"
+
+
+def _incarnation_of_parent(child: Head) -> str:
+    return Bookmark(child.parent_pk, child.parent_sk).incarnation

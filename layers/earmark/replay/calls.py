@@ -1,0 +1,36 @@
+"""All that a Context calls, so that one import loads it."""
+
+from earmark.replay.operations import (
+    branch,
+    child,
+    event,
+    hold,
+    joins,
+    mapping,
+    restart,
+    send,
+    tag,
+    task,
+    timer,
+    value,
+)
+from earmark.replay.steps import step
+from earmark.runs.entries import Child, Step
+
+__all__ = [
+    "Child",
+    "Step",
+    "branch",
+    "child",
+    "event",
+    "hold",
+    "joins",
+    "mapping",
+    "restart",
+    "send",
+    "step",
+    "tag",
+    "task",
+    "timer",
+    "value",
+]

@@ -1,0 +1,124 @@
+"""`ctx.event`: wait for an event, or for a signal to this run.
+
+An event closes a wait whatever its `returns`, since only the workflow's code knows that type. So the worker
+checks it here. One that does not fit is tried on the run's other waits, and the wait is opened again.
+"""
+
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from earmark.core import bounds
+from earmark.core.errors import Refusal
+from earmark.events import checking, handing
+from earmark.replay.arguments import Arguments
+from earmark.replay.operations import bookmarks
+from earmark.replay.operations.bookmarks import BookmarkFuture
+from earmark.replay.replay import Replay
+from earmark.runs import entries
+from earmark.runs.entries import Closed
+from earmark.runtime import Runtime
+from earmark.values.codec import Codec
+from earmark.values.codec.encoded import Encoded
+
+
+class EventFuture(BookmarkFuture):
+    def look(self, rt: Runtime | None) -> Closed | None:
+        while rt and self.has_row and (self._must_register or self.row.unchecked):
+            if self._must_register:
+                self.register(rt)
+            elif (accepted := self._check(rt)) is not None:
+                self.row.result = self.replay.store(accepted)
+                return self._outcome(rt)
+        return None if self.has_row and self.row.unchecked else self._outcome(rt)
+
+    def register(self, rt: Runtime) -> None:
+        if self.cancelling:
+            self.cancel_row(rt)
+        else:
+            handing.register(rt, self.row)
+
+    def _outcome(self, rt: Runtime | None) -> Closed | None:
+        if outcome := super().look(rt):
+            _of_name(self.replay, self.name).pop(self)
+        return outcome
+
+    @property
+    def _must_register(self) -> bool:
+        return self.row.is_open and not self.row.registered
+
+    def _admit(self, payload: Encoded) -> Encoded:
+        return payload.without_type() if self.codec.annotation is Any else self.codec.admit(payload)
+
+    def _check(self, rt: Runtime) -> Encoded | None:
+        """The event that its bookmark has been given, as its type reads it. None if that is sent on."""
+        payload = self.replay.history.load(self.row.result)
+        try:
+            return self._admit(payload)
+        except Refusal as refusal:
+            detail = refusal.detail
+        others = [wait for wait in _of_name(self.replay, self.name) if wait is not self and wait.has_row]
+        # The events that came behind it move up, so that each wait gets the oldest that fits.
+        for later in others:
+            if later.row.unchecked and later.operation.position > self.operation.position:
+                checking.send_on(rt, later.row)
+                self.replay.waits.note_change(later.operation.key)
+        taker = next((wait for wait in others if wait.would_take(self, payload)), None)
+        if taker is None:
+            checking.refuse(rt, self.row, payload.showing(self.codec.masked(payload.shown)), detail)
+        else:
+            checking.send_on(rt, self.row, to=taker.row)
+            handing.fill(rt, taker.row)
+            self.replay.waits.note_change(taker.operation.key)
+        return None
+
+    def would_take(self, misfit: "EventFuture", payload: Encoded) -> bool:
+        if self.cancelling or not (self.row.is_open and checking.suits(misfit.row, self.row)):
+            return False
+        try:
+            self._admit(payload)
+        except Refusal:
+            return False
+        return True
+
+
+def start(
+    replay: Replay, name: str, correlation_id: str | None, returns: Any, timeout: timedelta | None
+) -> EventFuture:
+    site = replay.site(entries.Event, bounds.check_name("The event's name", name))
+    replay.match(site, lambda: Arguments.plain(correlation_id=bounds.check_correlation_id(correlation_id)))
+    correlation_id, codec = bounds.check_correlation_id(correlation_id), _codec(replay, name, returns)
+    open_waits, is_made = _of_name(replay, name), bookmarks.is_made(replay, site)
+    if not is_made:
+        codec.check_storable()
+    timeout_ms = None if is_made else bookmarks.delay_ms(timeout, replay.now())
+    wait = EventFuture(replay, site, codec, correlation_id=correlation_id)
+    if not is_made:
+        wait.after_commit(partial(_make, correlation_id, timeout_ms, len(open_waits) >= bookmarks.CROWD))
+    if not wait.operation.closed:
+        open_waits[wait] = None
+    return wait
+
+
+def _make(
+    correlation_id: str | None, timeout_ms: int | None, grouped: bool, wait: EventFuture, rt: Runtime
+) -> None:
+    typed = None if wait.codec.annotation is Any else "returns"
+    wait.store(
+        rt, wait.draft(timeout_ms, correlation_id=correlation_id, typed=typed, grouped=grouped or None)
+    )
+    if wait.row.is_open:
+        wait.register(rt)
+
+
+def _of_name(replay: Replay, name: str) -> dict[EventFuture, None]:
+    """The run's waits of that name that have no outcome, oldest first."""
+    waits: dict[EventFuture, None] = replay.memory.setdefault((EventFuture, name), {})
+    return waits
+
+
+def _codec(replay: Replay, name: str, returns: Any) -> Codec[Any]:
+    codec: Codec[Any] | None = replay.memory.get(key := (Codec, name, repr(returns)))
+    if codec is None or codec.annotation != returns:
+        codec = replay.memory[key] = Codec(returns, f"The input of the event {name!r}")
+    return codec

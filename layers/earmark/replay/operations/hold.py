@@ -1,0 +1,170 @@
+"""`ctx.hold`: keep a place of a limit for a block of the workflow, across its waits.
+
+Its bookmark is ready while it asks, open while it waits in line, and running while it has the place.
+"""
+
+from collections.abc import Iterable
+from functools import partial
+
+from pynamodb.expressions.update import Action
+
+from earmark.bookmarks import bookmark
+from earmark.bookmarks.bookmark import NOT_CLOSED, Bookmark
+from earmark.core import bounds
+from earmark.core.errors import Cancelled, ConfigurationError
+from earmark.declarations import limits
+from earmark.declarations.limits import Limit, Target
+from earmark.outbox import cancelling
+from earmark.replay.arguments import Arguments
+from earmark.replay.endings import Halt, Yielded
+from earmark.replay.operations import bookmarks
+from earmark.replay.operations.bookmarks import BookmarkFuture
+from earmark.replay.replay import Replay, Site
+from earmark.runs import entries
+from earmark.runs.entries import Closed
+from earmark.runs.journal import Operation, State
+from earmark.runtime import Runtime
+from earmark.values import jsontext
+from earmark.values.codec import ANY_PAYLOAD
+
+
+class Block:
+    """One `with ctx.hold`. A retry or a deploy can add an operation to a block that has given its place up.
+
+    The place is then taken again first, by a hold whose key follows from that operation's.
+    """
+
+    def __init__(self, replay: Replay, limit: Limit, key: object) -> None:
+        """Returns once the block may begin."""
+        replay.catalog.check_limit(limit)
+        if limit.key:
+            raise ConfigurationError(
+                f"ctx.hold takes the limit {limit.name!r} itself, and key= in place of `by`."
+            )
+        text = "" if key is None else limits.key_text(f"The key of the limit {limit.name!r}", key)
+        self.replay, self.target, self._branch = replay, Target(limit.name, text), replay.branch
+        self._site = site = replay.site(entries.Hold, limit.name)
+        replay.match(site, lambda: Arguments.plain(key=text))
+        self.lenders, self._holds = self._branch.lenders, self._branch.holds
+        self.name = self._claimant(site.identity)
+        """What its borrowers know it by, whichever hold has the place."""
+        self._left = False
+        self._hold = HoldFuture(self, site)
+        try:
+            self._hold.wait(f"{site.identity}/place")
+        except Cancelled:
+            self._give_up()
+            raise
+        self._branch.lenders = tuple(dict.fromkeys([*self.lenders, self.name, self._claimant(site.key)]))
+        self._branch.holds = (*self._holds, self._ensure_held)
+
+    def leave(self) -> None:
+        self._branch.lenders, self._branch.holds, self._left = self.lenders, self._holds, True
+        self._give_up()
+
+    def _ensure_held(self, key: str, is_new: bool) -> None:
+        if self._left:
+            return
+        replay, hold = self.replay, self._hold.operation
+        site = Site(
+            entries.Hold, self.target.name, replay.branch, jsontext.digest(self._site.identity, key), 1
+        )
+        site.path, site.scope = self._site.path, self._site.scope
+        if replay.latest(site).operation or (is_new and hold.closed and not hold.holds_a_place):
+            replay.coverage.unreached.pop(site.key, None)
+            self._hold = HoldFuture(self, site)
+        self._hold.wait(f"{self._hold.identity}/place")
+
+    def _give_up(self) -> None:
+        self._hold.cancel()
+        release(self.replay, [self._hold.operation])
+
+    def _claimant(self, key: str) -> str:
+        return f"{self.replay.head.id}/{bookmark.sort_key(self.replay.head, key)}"
+
+
+class HoldFuture(BookmarkFuture):
+    """It closes when it has its place."""
+
+    def __init__(self, block: Block, site: Site) -> None:
+        replay, is_made = block.replay, bookmarks.is_made(block.replay, site)
+        limit_key = bounds.printable(block.target.key, bounds.NAME_CHARACTERS) or None
+        super().__init__(replay, site, ANY_PAYLOAD, limit_key=limit_key)
+        self._block = block
+        if not is_made:
+            self.after_commit(HoldFuture._make)
+
+    def look(self, rt: Runtime | None) -> Closed | None:
+        if not self.has_row:
+            return None
+        while rt and (
+            self.row.state is State.READY or (self.row.state is State.OPEN and not self.row.registered)
+        ):
+            self._ask(rt)
+        if self.row.state is State.OPEN or self.row.state is State.READY:
+            return None
+        if self.row.closed:
+            return cancelling.cancelled(self.operation, self.replay.now(), stopped=self.stopped)
+        return Closed(self.operation.key, self.replay.now())
+
+    def _make(self, rt: Runtime) -> None:
+        waits_at = self._block.target.pk(self.replay.head.tenant)
+        self.store(rt, self.draft(state=State.READY, quiet=None, waits_at=waits_at))
+
+    def _ask(self, rt: Runtime) -> None:
+        """Take the place, or join the line. The row then says which, unless another writer was first."""
+        from earmark.limits import claims  # Here, so that an app without limits does not load it.
+
+        row, block = self.row, self._block
+        asked = claims.read(rt, row.tenant, [block.target])
+        holder = claims.for_hold(row, row.created_at, block.name)
+        if blocked := claims.take(rt, asked, holder, block.lenders):
+            waiting: list[Action] = [Bookmark.state.set(State.OPEN), Bookmark.registered.remove()]
+            if row.change([*waiting, Bookmark.deadline.remove()], row.unchanged):
+                claims.wait_in_line(rt, blocked, row, row.created_at, block.lenders)
+                self.replay.waits.reload_claimants(blocked.places.offered_to())
+        else:
+            claims.pace(rt, asked)
+            if holder.invocation:
+                claims.call_borrowers(rt, asked[0].places, block.name)
+            holding: list[Action] = [Bookmark.state.set(State.RUNNING), Bookmark.deadline.remove()]
+            if not row.change(holding, Bookmark.state.is_in(*NOT_CLOSED)):
+                cancelling.leave_limit(rt, row)
+        if not row.is_open or self.replay.history.log.is_lost:  # A rival has got further.
+            raise Halt(Yielded())
+
+
+def release(replay: Replay, holds: Iterable[Operation]) -> None:
+    def give_up(hold: Operation, rt: Runtime) -> None:
+        if hold.holds_a_place:
+            replay.waits.reload_claimants(cancelling.release(rt, replay.history.bookmarks[hold.key]))
+            replay.writer.record(entries.Released(hold.key, rt.now()), urgent=False)
+
+    for hold in holds:
+        if hold.holds_a_place:
+            replay.writer.after_commit(partial(give_up, hold))
+
+
+def drop_unreached(replay: Replay) -> bool:
+    """Before the run suspends, give up each hold that the code no longer has. Its steps may be waiting."""
+    if not replay.order.is_caught_up:
+        return False
+    return drop(replay, list(replay.coverage.unreached.values()))
+
+
+def drop(replay: Replay, operations: Iterable[Operation]) -> bool:
+    """Give up the holds among these, so that code which comes to one later asks again. False if none is."""
+    holds = [each for each in operations if isinstance(each.opening, entries.Hold) and not each.superseded]
+    held, waiting = (
+        [each for each in holds if each.holds_a_place],
+        [each for each in holds if not each.closed],
+    )
+
+    def withdraw(hold: Operation, rt: Runtime) -> None:
+        replay.waits.open.pop(hold.key, None)
+        replay.writer.record(cancelling.close_unattended(rt, hold, replay.history.bookmarks.get(hold.key)))
+
+    release(replay, held)
+    for hold in waiting:
+        replay.writer.after_commit(partial(withdraw, hold))
+    return bool(held or waiting)

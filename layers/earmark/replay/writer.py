@@ -1,0 +1,145 @@
+"""Writing ahead: nothing leaves the worker before all that it may depend on is committed.
+
+Entries gather here while the workflow's code runs, and so do *effects*: what the code has asked to be done
+outside, such as making a bookmark. What is decided together is then written together.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from pynamodb.expressions.update import Action
+
+from earmark.core.clock import SECOND
+from earmark.history import History
+from earmark.outbox import delivery, items
+from earmark.outbox.commands import Command
+from earmark.outbox.items import Item
+from earmark.replay.endings import Halt, Yielded
+from earmark.runs import entries
+from earmark.runs.entries import Entry
+from earmark.runs.heads import Head, RunState
+from earmark.runtime import Runtime
+from earmark.storage.attributes import assign
+
+Effect = Callable[[Runtime], None]
+
+SLOW_MS = SECOND
+"""An invocation or an attempt that lasts this long is shown as running."""
+
+_MOST_EFFECTS = 100
+
+
+class Writer:
+    def __init__(self, history: History) -> None:
+        self.unwritten: list[Entry] = []
+        self.is_urgent = False
+        """Something that is unwritten may be depended on."""
+        self.write_by_ms: int | None = None
+        self.busy_since_ms: int | None = None
+        """How far into the invocation it first did something new."""
+        self._history, self._head = history, history.head
+        self._changes: dict[str, Action] = {}
+        self._effects: deque[Effect] = deque()
+        self._commands: list[Command] = []
+        self._staged: list[Item] = []
+        self._committed: deque[Item] = deque()
+
+    @property
+    def is_full(self) -> bool:
+        """The effects that wait are as many as one invocation should risk."""
+        return len(self._effects) >= _MOST_EFFECTS
+
+    @property
+    def has_unwritten_attempts(self) -> bool:
+        return any(map(_tells_of_an_attempt, self.unwritten))
+
+    def record(self, entry: Entry, *, urgent: bool = True) -> None:
+        self._history.journal.add(entry)
+        self.unwritten.append(entry)
+        self.is_urgent |= urgent
+
+    def change_head(self, name: str, value: object) -> None:
+        self._changes[name], self.is_urgent = assign(getattr(Head, name), value), True
+
+    def after_commit(self, effect: Effect) -> None:
+        self._effects.append(effect)
+
+    def send(self, command: Command) -> None:
+        """The next append commits it."""
+        self._commands.append(command)
+        self.after_commit(lambda rt: delivery.after_commit(rt, [self._committed.popleft()]))
+
+    def flush(self, rt: Runtime) -> None:
+        """Carry out the effects, in the order of the code. A replay asks again for those that are left."""
+        if self._effects:
+            self.note_work(rt)
+            if self.unwritten or self._changes or self._commands:
+                self.commit(rt)
+        while self._effects:
+            self._effects.popleft()(rt)
+            if self._effects and rt.deadline.near:
+                raise Halt(Yielded())
+
+    def note_work(self, rt: Runtime) -> None:
+        if self.busy_since_ms is None:
+            self.busy_since_ms = rt.deadline.elapsed_ms
+
+    def commit_ahead(self, rt: Runtime, *, nearly_last: bool = False) -> None:
+        if self.is_urgent:
+            self.commit(rt, nearly_last=nearly_last)
+
+    def commit(self, rt: Runtime, *, nearly_last: bool = False) -> None:
+        is_slow = rt.deadline.elapsed_ms >= SLOW_MS and not nearly_last
+        showing = [Head.state.set(RunState.EXECUTING)] if is_slow else []
+        self._append(rt, showing, nearly_last=nearly_last)
+
+    def conclude(self, rt: Runtime, actions: Sequence[Action], *, last: bool = False) -> None:
+        """The append that suspends, interrupts or ends the run. A request on the head sends it round again."""
+        self._append(rt, actions, unless_requested=True, nearly_last=last)
+
+    def restart(self, rt: Runtime, actions: Sequence[Action]) -> None:
+        if not self._history.log.begin_anew([*actions, *self._changes.values(), *self._stage(rt)]):
+            raise Halt(Yielded())
+        self._written()
+
+    def deliver_the_rest(self, rt: Runtime) -> None:
+        """Carry out the effects that waited for the last append."""
+        while self._effects:
+            self._effects.popleft()(rt)
+
+    def keep_only_attempts(self) -> None:
+        """Forget what code that does not fit the journal has asked for. Steps that have run are facts."""
+        steps = {entry.key for entry in self.unwritten if _tells_of_an_attempt(entry)}
+        self.unwritten = [entry for entry in self.unwritten if entry.key in steps]
+        self._changes, self._commands, self._effects, self._committed = {}, [], deque(), deque()
+        self._history.journal.length = self._history.log.length + len(self.unwritten)
+        self._history.journal.seen = min(self._history.journal.seen, self._history.log.length)
+
+    def _append(self, rt: Runtime, actions: Sequence[Action], **options: bool) -> None:
+        log, journal = self._history.log, self._history.journal
+        if log.is_lost:
+            raise Halt(Yielded())
+        unseen = assign(Head.unseen, journal.length - journal.seen or None)
+        changes = [*actions, *self._changes.values(), *self._stage(rt), unseen]
+        if not log.append(self.unwritten, changes, **options):
+            raise Halt(Yielded())
+        self._written()
+
+    def _stage(self, rt: Runtime) -> list[Action]:
+        """Store the commands' items. The head has one marker, so the items that still need it go first."""
+        if self._commands and not self._staged:
+            history = self._history
+            for item in history.items:
+                items.outlive_marker(item, self._head)
+            self._staged = history.items = items.stage(rt, self._head, self._commands)
+            history.is_only_head = False
+        return [Head.marker.set(self._staged[0].marker)] if self._staged else []
+
+    def _written(self) -> None:
+        self._committed += self._staged
+        self.unwritten, self._changes, self._commands, self._staged = [], {}, [], []
+        self.is_urgent, self.write_by_ms = False, None
+
+
+def _tells_of_an_attempt(entry: Entry) -> bool:
+    return isinstance(entry, entries.Progress) or (isinstance(entry, entries.Closed) and entry.attempts > 0)

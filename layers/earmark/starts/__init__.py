@@ -1,0 +1,1 @@
+"""Starting a run, and what a workflow's key makes of a start."""

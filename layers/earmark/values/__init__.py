@@ -1,0 +1,1 @@
+"""Values as they are stored: the codec, JSON text, digests and failures."""

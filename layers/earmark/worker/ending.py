@@ -1,0 +1,197 @@
+"""The last write of a wake: suspending, interrupting, restarting or ending the run.
+
+All that must be done before an end is repeated after a crash, since the head is written last.
+"""
+
+from collections.abc import Collection
+from contextlib import ExitStack
+
+from pynamodb.expressions.update import Action
+
+from earmark import telemetry
+from earmark.bookmarks.bookmark import Kind
+from earmark.events import accepting
+from earmark.events.queued_events import Draft
+from earmark.lifecycle import children
+from earmark.messaging import queues
+from earmark.outbox import cancelling
+from earmark.outbox.commands import Report, RunInstance
+from earmark.outbox.execution import cancellation_of, execute
+from earmark.replay.endings import (
+    Faulted,
+    Finished,
+    Halt,
+    Interrupted,
+    Restarted,
+    Suspended,
+    WasCancelled,
+    Yielded,
+)
+from earmark.replay.replay import Replay
+from earmark.runs import entries, heads, transitions
+from earmark.runs.heads import Cancellation, Head, RunState
+from earmark.runs.journal import Operation, State
+from earmark.runtime import Runtime
+from earmark.storage import due
+from earmark.storage.due import Lane
+from earmark.values.codec.encoded import Encoded
+from earmark.values.failures import failure
+from earmark.worker import announcing, tidying
+
+
+def suspend(rt: Runtime, replay: Replay, suspended: Suspended) -> None:
+    head, wake_at = replay.head, suspended.wake_at
+    is_announced = due.lane_of(head) == Lane.TIMER and head.wake_at == wake_at
+    replay.writer.conclude(rt, transitions.suspending(rt, head, wake_at))
+    if wake_at is not None and not is_announced:
+        queues.notify(rt, head.pk, head.sk, at_ms=wake_at)
+    tidying.after_wake(rt, replay.history, parked=replay.waits.open)
+
+
+def interrupt(rt: Runtime, replay: Replay, interrupted: Interrupted) -> None:
+    """Stop the run until it is retried."""
+    head, writer = replay.head, replay.writer
+    error = failure("Interrupted", interrupted.message) | {"operation": interrupted.operation}
+    error |= {"cause": interrupted.raised} if interrupted.raised else {}
+    writer.keep_only_attempts()
+    for command in announcing.of_state(rt, head, RunState.INTERRUPTED, error=error):
+        writer.send(command)
+    writer.conclude(rt, transitions.interrupting(rt, head, error))
+    writer.deliver_the_rest(rt)
+    telemetry.log.warning("run interrupted", workflow=head.workflow, operation=interrupted.operation)
+    telemetry.emit(rt.settings, "worker", {"RunsInterrupted": 1})
+    tidying.clear_needs(rt, replay.history)
+
+
+def restart(rt: Runtime, replay: Replay, restarted: Restarted) -> None:
+    history, head, writer = replay.history, replay.head, replay.writer
+    _close_all(rt, replay, keep_detached=False)
+    unused = [each for each in history.journal.operations.values() if not (each.was_used or each.superseded)]
+    for wait in unused:
+        if isinstance(wait.opening, entries.Event) and wait.ended_as(State.COMPLETED):
+            writer.commit_ahead(rt)
+            _keep_unread(rt, replay, wait)
+    for command in announcing.of_unread_faults(rt, history):
+        writer.send(command)
+    if any(row.unchecked for row in history.bookmarks.values()):
+        writer.commit(rt)  # Its event counts as taken only if a journal has had it.
+        tidying.accept_events(rt, history)
+    writer.restart(rt, transitions.restarting(rt, head, restarted.input, restarted.busy_restarts))
+    queues.wake(rt, head)
+    writer.deliver_the_rest(rt)
+    telemetry.log.info("run restarted", workflow=head.workflow)
+
+
+def end(rt: Runtime, replay: Replay, ended: Finished | Faulted | WasCancelled) -> None:
+    head = replay.head
+    with ExitStack() as stack:
+        if head.turn is not None:
+            from earmark.limits import turns  # Here, so that an app without keys loads neither.
+            from earmark.starts import keyed
+
+            if isinstance(ended, WasCancelled) and head.epoch == 0 and not replay.journal.operations:
+                keyed.start_owed(rt, head)
+            stack.enter_context(turns.ending(rt, head))
+        _end(rt, replay, ended)
+    telemetry.log.info(f"run {head.state.lower()}", workflow=head.workflow)
+    telemetry.emit(rt.settings, "worker", {f"Runs{head.state}": 1})
+    replay.writer.deliver_the_rest(rt)
+    accepting.expire_signals(rt, head)
+    tidying.after_wake(rt, replay.history, parked=())
+
+
+def _end(rt: Runtime, replay: Replay, ended: Finished | Faulted | WasCancelled) -> None:
+    history, head, writer = replay.history, replay.head, replay.writer
+    if head.parent_pk:
+        writer.commit_ahead(rt, nearly_last=True)
+    cut_short, redone = _close_all(rt, replay, keep_detached=True), list[Operation]()
+    outcome: list[Action]
+    match ended:
+        case Finished():
+            _report(rt, head, ended.output, failed=False)
+            state, told = (
+                RunState.FINISHED,
+                announcing.of_state(rt, head, RunState.FINISHED, output=ended.output),
+            )
+            outcome = [
+                Head.output.set(
+                    history.store(ended.output if head.parent_pk else ended.output.only_to_show())
+                )
+            ]
+        case Faulted():
+            redone = [*ended.to_redo(), *filter(ended.reopens, cut_short)]
+            if keys := list(dict.fromkeys(each.key for each in redone)):
+                writer.record(entries.Superseded("", keys=keys, retries=head.retries + 1))
+            _report(rt, head, Encoded(ended.error), failed=True, fault_id=head.fault_id)
+            state, told = RunState.FAULTED, announcing.of_state(rt, head, RunState.FAULTED, error=ended.error)
+            outcome = [Head.error.set(history.store(ended.error))]
+            outcome += [Head.compensated.set(True)] if ended.compensated else []
+        case WasCancelled():
+            _report(rt, head, Encoded(cancellation_of(head)), failed=True)
+            state, told, outcome = RunState.CANCELLED, announcing.of_state(rt, head, RunState.CANCELLED), []
+    told += announcing.of_unread_faults(rt, history, but=redone)
+    for command in told:
+        writer.send(command)
+    is_only_head = history.is_only_head and not (told or children.may_have_link(head))
+    is_only_head = is_only_head and head.epoch == 0 and not history.log.outgrows_head(writer.unwritten)
+    writer.conclude(
+        rt, [*outcome, *transitions.ending(rt, head, state, is_only_head=is_only_head)], last=True
+    )
+
+
+def _close_all(rt: Runtime, replay: Replay, *, keep_detached: bool) -> Collection[Operation]:
+    """Cancel what is open, and give up the holds. Returns what this has cancelled, and the code had not.
+
+    A detached child's bookmark stays open, so that a retry of the run does not start another. The outcomes
+    are recorded last: if time runs out first, the next wake must find the same operations open.
+    """
+    history, writer = replay.history, replay.writer
+    forced, rows = replay.head.cancellation is Cancellation.FORCED, history.bookmarks
+    operations = [
+        each for each in history.journal.operations.values() if not each.closed or each.holds_a_place
+    ]
+    if any(each.key in rows for each in operations):
+        writer.commit_ahead(rt)
+    recorded: list[entries.Entry] = []
+    cut_short = []
+    for operation in operations:
+        future = replay.futures.get(operation.key)
+        is_called_off = future is not None and future.cancelling
+        if operation.holds_a_place:
+            cancelling.release(rt, rows[operation.key])
+            recorded.append(entries.Released(operation.key, rt.now()))
+        elif is_called_off or not (keep_detached and getattr(operation.opening, "detached", False)):
+            stopped = bool(future and future.stopped)
+            outcome = cancelling.close_unattended(
+                rt, operation, rows.get(operation.key), forced=forced, stopped=stopped
+            )
+            recorded.append(outcome)
+            cut_short += [operation] if outcome.state == State.CANCELLED and not is_called_off else []
+        if operation.key in rows and rt.deadline.near and operation is not operations[-1]:
+            raise Halt(Yielded())
+    for entry in recorded:
+        writer.record(entry, urgent=False)
+    return cut_short
+
+
+def _keep_unread(rt: Runtime, replay: Replay, wait: Operation) -> None:
+    """Queue an event that the workflow never looked at again, for the run's next incarnation."""
+    row = replay.history.bookmarks[wait.key]
+    assert row.kind == Kind.EVENT and wait.outcome
+    draft = Draft(
+        name=row.name,
+        payload=replay.history.load(wait.outcome.value),
+        correlation_id=row.correlation_id,
+        instance_id=row.instance_id,
+        correlated=not row.signalled,
+        sent_at=row.event_sent_at,
+    )
+    accepting.accept(rt, row.tenant, draft, accepting.Once(("unread", row.id), transitions.REMEMBERED_MS))
+
+
+def _report(rt: Runtime, head: Head, result: Encoded, *, failed: bool, fault_id: str | None = None) -> None:
+    """Tell the parent. It needs no outbox item: until it has ended the run is due, and reports again."""
+    if head.parent_pk and head.parent_sk:
+        report = Report(bookmark_sk=head.parent_sk, failed=failed, fault_mark=fault_id, result=result.json)
+        parent_id = heads.instance_id_of(head.parent_pk)
+        execute(rt, head.tenant, RunInstance(instance_id=parent_id, cause=report, marks=result.marks))

@@ -1,0 +1,177 @@
+"""The worker: replays the run that a wake names, and only then clears the needs that woke it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from earmark import telemetry
+from earmark.authoring.context import Context
+from earmark.history import History
+from earmark.messaging import backlogs, batches, queues, visibility
+from earmark.messaging.queues import Wake
+from earmark.outbox import delivery, items
+from earmark.outbox.items import CommitStatus
+from earmark.replay import calls as calls  # Inside a workflow, an import that failed would be its fault.
+from earmark.replay import live
+from earmark.replay.endings import (
+    Aborted,
+    Ending,
+    Halt,
+    Interrupted,
+    Restarted,
+    Suspended,
+    WasCancelled,
+    Yielded,
+)
+from earmark.replay.execution import execute
+from earmark.replay.replay import STORAGE_ERRORS, Replay
+from earmark.runs import heads, tags, transitions
+from earmark.runs.heads import Cancellation, RunState
+from earmark.runtime import Runtime
+from earmark.storage import due
+from earmark.storage.due import Lane
+from earmark.storage.rows import Row, tenant_of
+from earmark.tenants import marks
+from earmark.worker import crashes, ending, spans, tidying
+
+
+def handle_batch(rt: Runtime, event: Mapping[str, Any]) -> dict[str, Any]:
+    return batches.process(rt, event, _handle, queue_url=rt.settings.wake_queue_url)
+
+
+def _handle(rt: Runtime, record: batches.Record) -> None:
+    wake = Wake.model_validate_json(record.body)
+    if marks.is_marked(rt, tenant_of(wake.pk)):
+        return
+    instance_id = None if wake.feeds else heads.instance_id_of(wake.pk)
+    with (
+        telemetry.bound(request_id=wake.request_id, tenant_id=tenant_of(wake.pk), instance_id=instance_id),
+        visibility.held(rt, rt.settings.wake_queue_url, record.receipt_handle),
+    ):
+        if wake.feeds:
+            backlogs.feed(rt, wake)
+        elif not (backlogs.set_aside(rt, wake, record) or _is_stale(wake)):
+            _resume(rt, wake, record)
+
+
+def _is_stale(wake: Wake) -> bool:
+    """Of a fan-in's many wakes, the first sees to all. Each of the others then costs one small read."""
+    if wake.cause is None:
+        return False
+    cause = Row.find(wake.pk, wake.cause)
+    return cause is None or due.lane_of(cause) != Lane.RESUME
+
+
+def _resume(rt: Runtime, wake: Wake, record: batches.Record) -> None:
+    history = History.read(wake.pk)
+    if history is None:
+        return
+    head = history.head
+    if not head.running:
+        tidying.after_the_end(rt, history)
+    # With no need outstanding, this wake is a duplicate or was overtaken.
+    if Lane.RESUME not in map(due.lane_of, [head, *history.bookmarks.values(), *history.retired]):
+        return
+    # Only a retry or a cancellation moves an interrupted run, and both make its head due.
+    if not head.running or (head.state is RunState.INTERRUPTED and due.lane_of(head) != Lane.RESUME):
+        tidying.while_at_rest(rt, history)
+        return
+    replay = Replay(rt.catalog, history, rt, live.go_on, after_crash=wake.resent or record.receive_count > 1)
+    try:
+        with spans.of_invocation(rt, history):
+            _wake(rt, replay, wake, record)
+    except Exception as error:
+        if replay.pool.has_overrun:
+            telemetry.log_failure("message failed and will be redelivered", error)
+            _end_process(rt, record, handled=False)
+        raise
+    backlogs.note_wake(rt)
+    if replay.pool.has_overrun:
+        _end_process(rt, record, handled=True)
+
+
+def _wake(rt: Runtime, replay: Replay, wake: Wake, record: batches.Record) -> None:
+    try:
+        if outcome := _advance(rt, replay, record):
+            _record(rt, replay, outcome)
+    except Halt:
+        # The needs stay due, so if this message is lost the run is woken all the same.
+        _save_attempts(rt, replay)
+        queues.send_wake(rt, wake.pk, rt.new_id(24))
+    except Exception as error:
+        _save_attempts(rt, replay)
+        # This wake's next delivery would take the failure for a kill, unless a new wake takes its place.
+        if crashes.clear_note(replay.head) or not queues.send_wake(rt, wake.pk, rt.new_id(24), resent=True):
+            raise
+        telemetry.log_failure("message failed and was sent anew", error)
+
+
+def _advance(rt: Runtime, replay: Replay, record: batches.Record) -> Ending | None:
+    """Take the run as far as it goes. None if another run has its key, and it is now suspended."""
+    history, head = replay.history, replay.head
+    if history.upgrade and not history.upgrade.store(rt, history.log, history.bookmarks, history.items):
+        raise Halt(Yielded())
+    _deliver_untried(rt, history)
+    tidying.delete_retired(rt, history)
+    history.tag_keys = tags.index(head, history.tag_keys)
+    never_began = head.cancellation and head.epoch == 0 and not history.journal.operations
+    if never_began or head.cancellation is Cancellation.FORCED:
+        return WasCancelled()
+    if head.awaits_turn and not _takes_turn(rt, history):
+        return None
+    return crashes.execute_counting_crashes(replay, record, lambda: execute(replay, Context))
+
+
+def _record(rt: Runtime, replay: Replay, outcome: Ending) -> None:
+    match outcome:
+        case Aborted():
+            raise outcome.error
+        case Yielded():
+            raise Halt(outcome)
+        case Suspended():
+            ending.suspend(rt, replay, outcome)
+        case Interrupted():
+            ending.interrupt(rt, replay, outcome)
+        case Restarted():
+            ending.restart(rt, replay, outcome)
+        case _:
+            ending.end(rt, replay, outcome)
+
+
+def _save_attempts(rt: Runtime, replay: Replay) -> None:
+    """Whatever has stopped this wake, the steps that have run must not run again."""
+    with suppress(Halt, *STORAGE_ERRORS):
+        if replay.writer.has_unwritten_attempts:
+            replay.writer.commit(rt)
+
+
+def _deliver_untried(rt: Runtime, history: History) -> None:
+    """What an earlier wake committed goes out before anything that comes after it in the workflow."""
+    owners: dict[str | None, Any] = {row.sk: row for row in (history.head, *history.bookmarks.values())}
+    untried = [item for item in history.items if item.kind != "webhook" and item.attempts == 0]
+    for item in sorted(untried, key=lambda item: item.created_at):
+        if items.commit_status(item, owners.get(item.owner_sk)) is CommitStatus.COMMITTED:
+            delivery.after_commit(rt, [item])
+
+
+def _takes_turn(rt: Runtime, history: History) -> bool:
+    from earmark.limits import turns  # Here, so that an app without keys does not load it.
+
+    head = history.head
+    as_read = history.log.fence & head.unchanged
+    if not (
+        transitions.begin_turn(head, as_read)
+        if turns.ask(rt, head)
+        else transitions.await_turn(rt, head, as_read)
+    ):
+        raise Halt(Yielded())
+    return not head.awaits_turn
+
+
+def _end_process(rt: Runtime, record: batches.Record, *, handled: bool) -> NoReturn:
+    """Stop a step that has timed out and still runs. Lambda will not see to the message, so this does."""
+    telemetry.log.warning("a step that timed out is still running, so the worker ends its process")
+    rt.catalog.tracer.flush()
+    # Last of all, since it frees the run for another worker, which may begin the step's next attempt.
+    (batches.acknowledge if handled else batches.redeliver_soon)(rt, rt.settings.wake_queue_url, record)
+    rt.threads.end_process()

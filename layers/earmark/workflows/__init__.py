@@ -1,1 +1,0 @@
-"""Authoring, replay, and the life of a run from dispatch to purge."""
