@@ -28,7 +28,7 @@ from earmark.core.errors import (
 from earmark.declarations.catalog import Retry, TaskKind, Webhook
 from earmark.declarations.limits import Limit
 from earmark.declarations.providers import OAuthProvider
-from earmark.replay.steps.current import CurrentStep, current_step
+from earmark.replay.attempts.current import CurrentStep, current_step
 from earmark.schedules.slots import Scheduled
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ from earmark.declarations.catalog import (
 from earmark.declarations.limits import Key, Limit, Overlap, check_keyed, check_limits
 from earmark.declarations.providers import OAuthProvider
 from earmark.replay import mistakes
-from earmark.replay.steps.current import CurrentStep
+from earmark.replay.attempts.current import CurrentStep
 from earmark.schedules.cron import check_cron
 from earmark.schedules.slots import Scheduled
 from earmark.telemetry.tracing import NO_TRACER, Tracer

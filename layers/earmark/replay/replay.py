@@ -12,12 +12,12 @@ from earmark.declarations.catalog import Catalog
 from earmark.history import History
 from earmark.replay import compensations, mistakes
 from earmark.replay.arguments import Arguments
+from earmark.replay.attempts.pool import Pool
 from earmark.replay.changed_code import Coverage
 from earmark.replay.endings import Aborted, Halt, Interrupted, Restarted
 from earmark.replay.order import Order
 from earmark.replay.reporter import Reporter
 from earmark.replay.scheduler import Branch, Scheduler
-from earmark.replay.steps.pool import Pool
 from earmark.replay.waits import Waits
 from earmark.replay.writer import Writer
 from earmark.runs import entries

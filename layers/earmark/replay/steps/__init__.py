@@ -1,1 +1,1 @@
-"""Steps: `step` is the state machine, `pool` gives it its turns, and `attempt` calls the function."""
+"""A step as a state machine, with its backoff, its limits and its bookmark while it is parked."""

@@ -26,10 +26,11 @@ from earmark.core.errors import Abort, GateClosed, Invalid, StepFailed
 from earmark.declarations.catalog import StepSpec
 from earmark.outbox import cancelling
 from earmark.replay.arguments import Arguments, Passed, bind
+from earmark.replay.attempts import current
+from earmark.replay.attempts.attempt import Attempt
 from earmark.replay.futures import OperationFuture
 from earmark.replay.replay import Replay, Site
-from earmark.replay.steps import backoff, current, parking
-from earmark.replay.steps.attempt import Attempt
+from earmark.replay.steps import backoff, parking
 from earmark.runs import entries
 from earmark.runs.entries import Closed
 from earmark.runs.heads import Cancellation

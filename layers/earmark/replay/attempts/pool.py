@@ -10,8 +10,8 @@ from typing import Protocol
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.core.threads import Cancellable, Inbox
+from earmark.replay.attempts.attempt import Attempt
 from earmark.replay.endings import Halt
-from earmark.replay.steps.attempt import Attempt
 from earmark.replay.writer import SLOW_MS, Writer
 from earmark.runs.journal import Operation
 from earmark.runtime import Runtime

@@ -14,8 +14,8 @@ from earmark.core.errors import Abort, ConfigurationError, Invalid, TimedOut, To
 from earmark.core.threads import Cancellable
 from earmark.declarations.catalog import Middleware
 from earmark.replay import mistakes
-from earmark.replay.steps import current
-from earmark.replay.steps.current import CurrentStep
+from earmark.replay.attempts import current
+from earmark.replay.attempts.current import CurrentStep
 from earmark.values import failures
 from earmark.values.codec import Codec
 from earmark.values.codec.encoded import Encoded
@@ -109,7 +109,7 @@ class Attempt:
         value = self._call.func(*args, **kwargs)
         if not inspect.isawaitable(value):
             return value
-        from earmark.replay.steps import event_loop
+        from earmark.replay.attempts import event_loop
 
         self._awaiting = call = event_loop.Call(value)
         if self.timed_out:
