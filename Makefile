@@ -92,10 +92,10 @@ sam-check: $(SAM)
 deploy-check layer-check install-check sam-check: %-check: $(READY)
 	$(BIN)/pytest --verbose --exitfirst tests/infra/slow/check_$*.py
 
-# The released code, from git history, on what this tree stores.
-.PHONY: rollback-check
-rollback-check: $(READY)
-	$(BIN)/pytest --verbose tests/compatibility/rollback/check_rollback.py
+# Stores what this tree writes, for later versions to open.
+.PHONY: fixture
+fixture: $(READY)
+	$(BIN)/python -m tests.compatibility.write_fixture >/dev/null
 
 FUNCTION ?= api
 EVENT ?= events/$(FUNCTION).json

@@ -20,6 +20,7 @@ from earmark.testing import System, emulator
 from tests.compatibility import frozen_app
 
 FOLDER = Path(__file__).parent / "fixtures"
+UNRELEASED = FOLDER / "unreleased.jsonl"
 
 
 def save(system: System, path: Path, notes: dict[str, Any]) -> None:

@@ -1,19 +1,26 @@
-"""The app that wrote the fixtures. Add to it freely, but change nothing: stored runs replay this code.
-
-The rollback check gives this file to the release, so it may use only what the release has.
-CONTRIBUTING.md says where a workflow that needs more goes.
-"""
+"""The app that wrote the fixtures. Add to it freely, but change nothing: stored runs replay this code."""
 
 import base64
 import json
 import random
 from datetime import timedelta
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, urlsplit
 
 from pydantic import BaseModel
 
-from earmark import App, Cancelled, Context, Fatal, OAuthProvider, Retry, TimedOut, Webhook, current_step
+from earmark import (
+    App,
+    Cancelled,
+    Context,
+    Fatal,
+    OAuthProvider,
+    Retry,
+    RunEnded,
+    TimedOut,
+    Webhook,
+    current_step,
+)
 from earmark.testing.posts import Post, Reply
 
 BURST = 24
@@ -237,3 +244,66 @@ def nightly(ctx: Context, slot: Any) -> None:
 
 
 app.schedule(nightly, "0 3 * * *", tenants=["scheduled"])
+
+
+def _reserved(ctx: Context, name: str) -> Any:
+    return [ctx.step(reserve, ORDER), ctx.task(chore, name).result()]
+
+
+@app.workflow
+def linked(ctx: Context) -> Any:
+    task = ctx.task(chore, "by mail")
+    return [urlsplit(task.url).path, task.result()]
+
+
+@app.workflow
+def mapped(ctx: Context) -> Any:
+    """Has a started step, mapped steps, a cancelled branch, and branches that wait."""
+    started = ctx.start(reserve, ORDER)
+    ctx.branch("dropped", _reserved, "never").cancel()
+    return [started.result(), ctx.map(reserve, [ORDER]), ctx.map(_reserved, "ab")]
+
+
+_CLIENT = {"client_id": "earmark", "client_secret": "not-a-secret"}
+_URLS = {f"{end}_url": f"https://crm.test/{end}" for end in ("authorize", "revoke")}
+app.include(
+    App(
+        providers=[
+            OAuthProvider("hosted", token_url="https://crm.test/{path}", **_URLS, **_CLIENT),
+            OAuthProvider(
+                "machine", token_url="https://crm.test/token", grant="client_credentials", **_CLIENT
+            ),
+        ]
+    )
+)
+
+
+@app.workflow
+def noticed(ctx: Context, ended: RunEnded) -> str:
+    return ended.instance_id
+
+
+watchful = App(
+    webhooks=[Webhook("https://worker.test/", secret="whsec_eA==", runs=["Faulted"])], tracing=True
+)
+"""The only app in which `noticed` is a failure handler, so that the other cases' failures start nothing."""
+watchful.step(bill)
+watchful.workflow(billing)
+watchful.workflow(on_failure=True)(noticed)
+lock = app.limit("lock", concurrency=1, rate=100)
+
+
+@app.step(limits=[lock.by(lambda name: name)], retry=Retry(give_up_after=timedelta(days=30)))
+def locked(name: str) -> str:
+    return name
+
+
+@app.workflow(key=lambda name: name, overlap="latest")
+def holding(ctx: Context, name: str) -> Any:
+    with ctx.hold(lock, name):
+        return ctx.child(chores, [name]).result()
+
+
+@app.workflow(key=lambda name: name, overlap="latest")
+def limited(ctx: Context, name: str) -> str:
+    return ctx.step(locked, name)

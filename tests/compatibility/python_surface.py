@@ -15,6 +15,8 @@ Surface = dict[str, dict[str, Any]]
 """For each dotted name: its `kind`, and its `bases`, its `type`, or its `parameters` and `returns`."""
 
 _SPECIAL = {"__init__", "__call__", "__enter__", "__exit__", "__iter__"}
+_MADE_BY_EARMARK = {"earmark.Context", "earmark.Handle", "earmark.TaskHandle", "earmark.CurrentStep"}
+"""Their constructors take private objects, so no user calls them."""
 
 
 def current(packages: tuple[str, ...] = PACKAGES) -> Surface:
@@ -74,7 +76,7 @@ def _members(name: str, cls: type) -> Iterator[tuple[str, dict[str, Any]]]:
             yield f"{name}.{member}", {"kind": "attribute", "type": _spell(annotation)}
     for member, value in vars(cls).items():
         public = member in _SPECIAL or not member.startswith(("_", "model_"))
-        if public and member not in annotations:
+        if public and member not in annotations and not (member == "__init__" and name in _MADE_BY_EARMARK):
             yield from _entries(f"{name}.{member}", getattr(value, "__func__", value))
 
 

@@ -1,4 +1,4 @@
-"""The last release, taken from git history for the deploy check and the rollback check."""
+"""The last release, taken from git history for the checks that upgrade from it."""
 
 import os
 import subprocess
@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-COMMIT = "235c084"
-FORMAT = 1
-"""The highest format of row and message that the release reads."""
+COMMIT = "64ad700"
 
 ROOT = Path(__file__).parents[2]
 

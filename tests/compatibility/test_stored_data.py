@@ -3,13 +3,13 @@
 import pytest
 
 from tests.compatibility import archive, frozen_app
+from tests.compatibility.cases import CASES, carry_on
 from tests.compatibility.frozen_app import CONNECTIONS, ORDER, PAYLOADS
-from tests.compatibility.rollback.cases import CASES, carry_on
 from tests.compatibility.write_fixture import write
 
 FIXTURES = sorted(archive.FOLDER.glob("*.jsonl"))
 FIRST = archive.FOLDER / "0.1.0.jsonl"
-"""Most tests are of this one. The later ones name their cases, which the rollback check shares."""
+"""Most tests are of this one. The later ones name their cases."""
 
 
 @pytest.fixture(autouse=True)
@@ -171,12 +171,12 @@ def test_connections_can_be_decrypted_refreshed_and_completed():
 def test_every_case_of_a_later_fixture_gives_its_result(path):
     with archive.opened(path, with_messages=True) as (system, notes):
         cases = {name: CASES[name] for name in notes["cases"]}
-        results = carry_on(system, notes, cases)["results"]
+        results = carry_on(system, notes, cases)
         assert results == {name: case.result(notes) for name, case in cases.items()}
 
 
 def test_every_kind_of_row_and_attribute_that_this_version_writes_is_in_a_fixture(tmp_path):
-    """When this fails, what is stored has grown: add a fixture with write_fixture.py."""
+    """When this fails, what is stored has grown: run `make fixture`."""
     write(tmp_path / "today.jsonl")
     covered = set().union(*map(archive.attributes, FIXTURES))
     assert archive.attributes(tmp_path / "today.jsonl") <= covered

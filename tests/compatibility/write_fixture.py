@@ -1,12 +1,11 @@
 """Write what this version stores, for every later version to open and finish.
 
-    .venv/bin/python -m tests.compatibility.write_fixture NAME
+    make fixture
 
-Add a fixture, named for the release, whenever what is stored changes. Never write an old one again.
+That replaces fixtures/unreleased.jsonl. A release gives the file its own name, and it never changes again.
 """
 
 import inspect
-import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,9 @@ from urllib.parse import parse_qs, urlsplit
 
 from earmark import App, Context, current_step
 from earmark.testing import Killed, System, aws_error
-from tests.compatibility import archive, frozen_app, newer_app
+from tests.compatibility import archive, frozen_app
+from tests.compatibility.cases import CASES
 from tests.compatibility.frozen_app import BURST, CONNECTIONS, ORDER, PAYLOADS
-from tests.compatibility.rollback.cases import CASES
 
 BROKEN = {"ship", "bill"}
 """The steps that fail while the fixture is written, and so have no recorded result."""
@@ -84,13 +83,10 @@ def _interrupted_run(system: System) -> None:
 
 
 def _own_schedule(system: System) -> None:
-    """The release has none, and must leave it for this version to fire."""
     system.put_schedule("own", "chores", "0 3 8 1 *", input=[], tenant="self-scheduled")
 
 
 def _tagged_runs(system: System) -> None:
-    """Tags and progress are in format 1, so the release must finish these."""
-
     def reserve(order: frozen_app.Order) -> Any:
         current_step().report({"reserving": order.number})
         return frozen_app.reserve(order)
@@ -110,7 +106,7 @@ def _untold_failure(system: System) -> None:
             raise Killed
         return reply
 
-    system.redeploy(newer_app.watchful)
+    system.redeploy(frozen_app.watchful)
     traced = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
     path = "/workflow-definitions/billing/dispatch"
     system.request("POST", path, json={"instanceId": "told"}, headers=traced, tenant="watched").checked()
@@ -262,10 +258,5 @@ def _hide_folder() -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    target = archive.FOLDER / f"{sys.argv[1]}.jsonl"
-    if target.exists():
-        sys.exit(f"{target.name} exists, and stands for data that users have. Choose a new name.")
     _hide_folder()
-    write(target)
+    write(archive.UNRELEASED)

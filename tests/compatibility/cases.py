@@ -1,30 +1,16 @@
-"""What is done to each thing that write_fixture.py stores, and what must come of it.
-
-The release's process imports this file too, so it uses only the release's test kit and frozen_app.py.
-"""
+"""What is done to each thing that write_fixture.py stores, and what must come of it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from unittest.mock import ANY
 
-from earmark import Refusal
-from tests.compatibility import frozen_app
 from tests.compatibility.frozen_app import BURST, CONNECTIONS, ORDER, PAYLOADS
-
-UNFINISHED = "(unfinished)"
-"""The result of a case that is still running, or whose rows this version cannot read."""
-
-
-class NotYet(Exception):
-    """What a case acts on, such as a task or a webhook, has not appeared."""
 
 
 def run_result(system, run):
     """The output of a run that returned. For any other, its state in brackets."""
     found = system.instance(run)
-    if found.sub_status in ("Pending", "Executing", "Suspended"):
-        return UNFINISHED
     return found.output if found.sub_status == "Finished" else f"({found.sub_status})"
 
 
@@ -33,44 +19,27 @@ class Case:
     expected: Any
     """The right result, or a function that takes the writer's notes and gives it."""
     act: Callable[..., Any] | None = None
-    """What a client does, given the system, the notes and the case's name. Runs until it succeeds once."""
+    """What a client does, given the system, the notes and the case's name."""
     read: Callable[..., Any] | None = run_result
     """Gives the result three days later, from the system and the name. If None, `act` returns it."""
-    newer: bool = False
-    """It has a row of a format that the release cannot read, so the release must leave it unfinished."""
 
     def result(self, notes):
         return self.expected(notes) if callable(self.expected) else self.expected
 
 
-def carry_on(system, notes, cases, acted=()):
-    """Act on each case not yet in `acted`, let three days pass, and report the results as JSON values."""
-    frozen_app.calls.clear()
-    acted, results = list(acted), dict.fromkeys(cases, UNFINISHED)
+def carry_on(system, notes, cases):
+    """Act on each case, let three days pass, and give the results."""
+    results = {}
     system.advance(minutes=5)
     for name, case in cases.items():
-        if case.act and name not in acted:
-            returned = _attempt(case.act, system, notes, name)
+        if case.act:
+            results[name] = case.act(system, notes, name)
             system.settle()
-            if returned != UNFINISHED:
-                acted.append(name)
-                results[name] = returned
-    # In jumps, because a sweep would try each row that it cannot handle every five minutes for three days.
-    for hours in (2, 24, 24, 24):
+    for hours in (2, 24, 24, 24):  # In jumps, or each connection would be refreshed every hour.
         system.clock.skip(hours=hours)
         system.advance(minutes=1)
-    system.advance(minutes=5)  # Long enough for a message that keeps failing to become a dead letter.
-    results |= {name: _attempt(case.read, system, name) for name, case in cases.items() if case.read}
-    return {"results": results, "acted": acted, "steps": list(frozen_app.calls)}
-
-
-def _attempt(function, *arguments):
-    try:
-        return function(*arguments)
-    except NotYet:
-        return UNFINISHED
-    except Refusal as refusal:
-        return UNFINISHED if refusal.status == 503 else f"({refusal.status}: {refusal.detail})"
+    system.advance(minutes=5)
+    return results | {name: case.read(system, name) for name, case in cases.items() if case.read}
 
 
 def _complete(system, task_id, token):
@@ -84,20 +53,13 @@ def _approve_with_the_old_token(system, notes, run):
 def _approve_from_the_webhook(system, notes, run):
     posts = [post for post in system.webhooks if post.url == "https://worker.test/"]
     tasks = [post.payload for post in posts if post.payload["workflowInstanceId"] == run]
-    if not tasks:
-        raise NotYet
     _complete(system, tasks[0]["taskId"], tasks[0]["taskToken"])
 
 
 def _do_chores(system, notes, run):
     """Answer each open task of the run, or of its child, with the task's own payload."""
     children = [b["childId"] for b in system.instance(run).json["bookmarks"] if b["kind"] == "child"]
-    if children and system.request("GET", f"/workflow-instances/{children[0]}").status == 404:
-        raise NotYet
-    tasks = system.tasks(children[0] if children else run)
-    if not tasks:
-        raise NotYet
-    for task in tasks:
+    for task in system.tasks(children[0] if children else run):
         system.complete(task, task.payload)
 
 
@@ -173,7 +135,6 @@ def _count_slots(system, name):
 
 
 def _list_tenants(system, notes, name):
-    """The release must not take an operator key for a tenant's, and must leave the erasure for later."""
     headers = {"X-Tenant-Id": "acme"}
     system.request("GET", "/stats", key=notes["operatorKey"], headers=headers).checked()
     system.advance(minutes=20)
@@ -181,7 +142,7 @@ def _list_tenants(system, notes, name):
 
 
 def _own_slots(system, name):
-    return [run.output for run in system.instances("chores", tenant="self-scheduled")] or UNFINISHED
+    return [run.output for run in system.instances("chores", tenant="self-scheduled")]
 
 
 def _noticed(system, name):
@@ -226,12 +187,12 @@ CASES = {
     "on-gate": Case("from new", _reconnect),
     "faulted": Case("billed", _retry),
     "approved": Case("Approved", _do_chores),
-    "rejected": Case("Rejected", _do_chores, newer=True),
-    "on-link": Case(["/console/task", "by mail"], _do_chores, newer=True),
-    "on-map": Case([70, [70], [[70, "a"], [70, "b"]]], _do_chores, newer=True),
-    "holding": Case(["k"], _do_chores, newer=True),
-    "on-limit": Case("k", newer=True),
-    "on-turn": Case("k", newer=True),
+    "rejected": Case("Rejected", _do_chores),
+    "on-link": Case(["/console/task", "by mail"], _do_chores),
+    "on-map": Case([70, [70], [[70, "a"], [70, "b"]]], _do_chores),
+    "holding": Case(["k"], _do_chores),
+    "on-limit": Case("k"),
+    "on-turn": Case("k"),
     "interrupted": Case(_reviewed(True), _retry),
     "child-unsent": Case(["for the child"], _do_chores),
     "events-unsent": Case(None),
@@ -246,11 +207,11 @@ CASES = {
     "a task's receipt": Case(["duplicate", "conflict"], _repeat_a_completion, read=None),
     "an API key": Case(ORDER, _read_with_the_old_key, read=None),
     "connections": Case(["key-1", "from code", "access-1", "from refresh-1"], _use_connections, read=None),
-    "hosted": Case("from consent", _get_token, read=None, newer=True),
-    "machine": Case("from client_credentials", _get_token, read=None, newer=True),
+    "hosted": Case("from consent", _get_token, read=None),
+    "machine": Case("from client_credentials", _get_token, read=None),
     "a backlog": Case(BURST, read=_count_burst),
     "a schedule": Case(4, read=_count_slots),
-    "an operator key and an erasure": Case(["acme"], _list_tenants, read=None, newer=True),
-    "a tenant's own schedule": Case([[]], read=_own_slots, newer=True),
-    "a failure handler": Case(["told", "untold"], read=_noticed, newer=True),
+    "an operator key and an erasure": Case(["acme"], _list_tenants, read=None),
+    "a tenant's own schedule": Case([[]], read=_own_slots),
+    "a failure handler": Case(["told", "untold"], read=_noticed),
 }
