@@ -115,7 +115,7 @@ class OperationFuture(Future):
     def id(self) -> str:
         if self.operation.key != self.identity:
             branch = self.replay.branch
-            branch.reissued_at = max(branch.reissued_at, self.operation.position)
+            branch.reissued_at = max(branch.reissued_at, self.operation.opening.at)
         return bookmark.id_of(self.replay.head, self.operation.key)
 
     def cancel(self, *, stopped: bool = False) -> None:

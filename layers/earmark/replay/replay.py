@@ -177,7 +177,7 @@ class Replay:
             raise
         while site.operation and not self.ignores_arguments and (how := arguments.mismatch(site.operation)):
             # What was done with a task's old id or token is done again with the new one.
-            if site.operation.position > site.branch.reissued_at:
+            if site.operation.opening.at > site.branch.reissued_at:
                 self.interrupt(site.operation, f"is now called with {how}")
             site.key, site.variant = key_after(site.key), arguments.digest
             self.find(site)

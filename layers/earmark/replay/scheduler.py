@@ -32,10 +32,10 @@ class Branch:
     """How many of those it began with."""
     ahead: list[Operation] = field(default_factory=list)
     """What it did on earlier wakes and has yet to come to, last first."""
-    position: int = 0
+    position: int = -1
     """That of the latest opening that it has come to."""
-    reissued_at: int = 0
-    """The position of the latest handle that a retry made anew, and whose id or token it has asked for."""
+    reissued_at: int = -1
+    """When a retry made the newest of the handles whose id or token it has asked for."""
     lenders: tuple[str, ...] = ()
     """The holds and turns that it is inside of, outermost first."""
     holds: tuple[Callable[[str, bool], None], ...] = ()
