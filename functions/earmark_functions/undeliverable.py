@@ -3,10 +3,10 @@
 from typing import Any
 
 from earmark import bootstrap
-from earmark.outbox import redrive
+from earmark.background import undeliverable
 from earmark.runtime import LambdaContext
 
 
 def handler(event: dict[str, Any], context: LambdaContext) -> dict[str, Any]:
     with bootstrap.invocation(context) as rt:
-        return redrive.handle_batch(rt, event)
+        return undeliverable.handle_batch(rt, event)

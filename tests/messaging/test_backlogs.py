@@ -64,7 +64,7 @@ def backlogs(system):
 
 
 def feeds(system):
-    return [body for body in system.messages if "feeds" in json.loads(body)]
+    return [body for body in system.messages if json.loads(body)["type"] == "feed"]
 
 
 def until_set_aside(system):
@@ -121,7 +121,7 @@ def test_a_wake_that_has_not_waited_costs_no_call_for_fairness(system, began):
     queue(system, 25, milliseconds=0)
     system.calls.clear()
     system.settle()
-    assert Counter(call.operation for call in system.calls) == {"Query": 25, "PutItem": 25, "UpdateItem": 25}
+    assert Counter(call.operation for call in system.calls) == {"Query": 25, "UpdateItem": 25}
 
 
 def test_a_queue_of_many_tenants_with_few_wakes_each_is_served_in_order_with_no_write(system, began):

@@ -20,8 +20,9 @@ def naps(ctx: Context) -> str:
 
 
 @app.workflow
-def returns(ctx: Context) -> None:
-    pass
+def tags_itself(ctx: Context) -> None:
+    """A tag is a row, so the run needs a purge."""
+    ctx.tag("purged", "yes")
 
 
 @app.step
@@ -60,7 +61,7 @@ def test_a_backlog_of_timers_is_handed_over_and_its_wakes_go_ten_to_a_call(syste
 def test_timers_that_are_coming_due_travel_in_pages_and_none_fires_early(system):
     for tenant in ("acme", "globex") * 3:
         system.start(naps, tenant=tenant)
-    deadlines = [row["dl"] for row in system.rows("state") if "dl" in row]
+    deadlines = [row["due_at"] for row in system.rows("state") if row["type"] == "head"]
     system.clock.skip(minutes=59)
     system.invoke("bookmark_processor")
     assert len(system.messages) <= 4
@@ -94,14 +95,14 @@ def test_a_row_that_kills_its_function_is_backed_off_and_the_others_go_on(system
     runs = [system.start(naps) for _ in range(8)]
     kills = []
 
-    def kill_on_closing(call, proceed):
-        if call.writes and runs[position] in str(call.params) and "completed" in str(call.params):
+    def kill_on_firing(call, proceed):
+        if call.writes and runs[position] in str(call.params) and "resume/" in str(call.params):
             kills.append(call.function)
             raise Killed
         return proceed()
 
     system.clock.skip(hours=1)
-    with system.intercepting(kill_on_closing):
+    with system.intercepting(kill_on_firing):
         for minute in range(1, 31):
             system.tick()
             system.clock.skip(seconds=61)
@@ -113,7 +114,7 @@ def test_a_row_that_kills_its_function_is_backed_off_and_the_others_go_on(system
 
 def test_runs_beyond_a_sweeps_own_share_are_purged_by_the_delivery_function(system, small_sweeps):
     for tenant in "abcde":
-        system.start(returns, tenant=tenant)
+        system.start(tags_itself, tenant=tenant)
     system.clock.skip(days=1)
     assert system.invoke("scheduler")["Delivered"] == 2
     system.settle()
@@ -121,7 +122,7 @@ def test_runs_beyond_a_sweeps_own_share_are_purged_by_the_delivery_function(syst
 
 
 def test_a_late_purge_costs_no_more_writes_and_one_that_kills_holds_up_no_other(system):
-    killer, *others = (system.start(returns) for _ in range(3))
+    killer, *others = (system.start(tags_itself) for _ in range(3))
 
     def kill(call, proceed):
         if call.operation == "Query" and killer in str(call.params):
@@ -135,7 +136,7 @@ def test_a_late_purge_costs_no_more_writes_and_one_that_kills_holds_up_no_other(
             system.clock.skip(seconds=61)
     assert {row["pk"] for row in system.rows("state")} == {f"acme/run/{killer}"}
     purging = [call for call in system.calls if call.function == "scheduler" and call.writes]
-    assert [sum(run in str(call.params) for call in purging) for run in others] == [2, 2]
+    assert [sum(run in str(call.params) for call in purging) for run in others] == [3, 3]
 
 
 def test_a_purge_reads_no_payload_and_goes_on_in_another_invocation(system, monkeypatch):

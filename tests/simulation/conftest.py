@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from earmark.messaging.queues import Wake
+from earmark.messaging.messages import Wake
 
 
 @pytest.fixture

@@ -1,19 +1,19 @@
-"""The delivery queue's consumer. A notice names a row or a page of rows, and they say what is to be done."""
+"""The delivery queue's consumer. A message names rows, and they say what is to be done."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from earmark import telemetry
+from earmark import received, telemetry
 from earmark.background import bookmark_queue as bookmarks
 from earmark.messaging import batches
-from earmark.messaging.queues import Notice
+from earmark.messaging.messages import Notice, Page
 from earmark.messaging.sweeps import Outcome, Sweep, Tick
 from earmark.outbox import delivery
 from earmark.outbox.items import Item
 from earmark.runs import heads
 from earmark.runtime import Runtime
-from earmark.storage.rows import Row, tenant_of
+from earmark.storage.rows import Row
 from earmark.tenants import marks
 
 
@@ -25,17 +25,19 @@ def handle_batch(rt: Runtime, event: Mapping[str, Any], sweeps: Sequence[Sweep])
 
 
 def _handle(sweeps: Mapping[str, Sweep], rt: Runtime, record: batches.Record) -> None:
-    notice = Notice.model_validate_json(record.body)
-    if marks.is_marked(rt, tenant_of(notice.pk)):
+    message = received.message_in(record)
+    if marks.is_marked(rt, message.tenant):
         return
+    with telemetry.bound(tenant_id=message.tenant):
+        if isinstance(message, Notice):
+            _process_row(rt, message)
+        elif isinstance(message, Page) and (sweep := sweeps.get(message.lane)):
+            Tick(sweep.component).process_page(rt, sweep, message)
+
+
+def _process_row(rt: Runtime, notice: Notice) -> None:
     instance_id = heads.instance_id_of(notice.pk) if "/run/" in notice.pk else None
-    with telemetry.bound(
-        tenant_id=tenant_of(notice.pk), instance_id=instance_id, request_id=notice.request_id
-    ):
-        if notice.rows is not None:
-            if sweep := sweeps.get(notice.sk):
-                Tick(sweep.component).process_page(rt, sweep, notice)
-            return
+    with telemetry.bound(instance_id=instance_id, request_id=notice.request_id):
         row = Row.find(notice.pk, notice.sk)
         if isinstance(row, Item):
             _count(rt, "outbox", delivery.process(rt, row, may_call_out=True))

@@ -23,7 +23,7 @@ from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import DAY, SECOND
 from earmark.messaging import queues
 from earmark.messaging.batches import Record
-from earmark.messaging.queues import Wake
+from earmark.messaging.messages import Feed, Wake
 from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.attributes import IntegerAttribute
@@ -81,7 +81,7 @@ def set_aside(rt: Runtime, wake: Wake, record: Record) -> bool:
     late = rt.now() - record.sent_at >= (_FED_LATE_MS if wake.fed else LATE_MS)
     if not late or wake.due_at is None or record.receive_count > 1:
         return False
-    memory, tenant, place = _memory(rt), tenant_of(wake.pk), _place(wake.due_at, wake.pk)
+    memory, tenant, place = _memory(rt), wake.tenant, _place(wake.due_at, wake.pk)
     try:
         if not memory.covers(tenant, place, record.sent_at):
             if rt.now() - memory.sampled_at >= _SAMPLE_LASTS_MS:
@@ -104,10 +104,10 @@ def note_wake(rt: Runtime) -> None:
     memory.usual_wake_ms = (3 * memory.usual_wake_ms + rt.deadline.elapsed_ms) // 4
 
 
-def feed(rt: Runtime, message: Wake) -> None:
+def feed(rt: Runtime, message: Feed) -> None:
     """Send the next page of a tenant's wakes, and behind it the message that asks for another."""
-    backlog = Backlog.find(*_key(tenant_of(message.pk)))
-    if backlog is None or backlog.write_id != message.feeds:
+    backlog = Backlog.find(*_key(message.tenant))
+    if backlog is None or backlog.write_id != message.write_id:
         return
     now, size = rt.now(), _next_size(backlog, rt.now())
     page, more = _page(rt, backlog, size)
@@ -131,7 +131,7 @@ def feed(rt: Runtime, message: Wake) -> None:
         Wake(pk=pk, fed=True, due_at=due_at if number >= SMALLEST_PAGE else None)
         for number, (pk, due_at) in enumerate(runs.items())
     ]
-    queues.send_wakes(rt, wakes, message.feeds)
+    queues.send_wakes(rt, wakes, message.write_id)
     if more:
         _send_feed(rt, backlog)
 
@@ -208,10 +208,7 @@ def _page(rt: Runtime, backlog: Backlog, size: int) -> tuple[list[Hit], bool]:
 
 
 def _send_feed(rt: Runtime, backlog: Backlog, *, resend: int = 0) -> None:
-    """No row has the message's key, so a version without backlogs ignores it."""
-    queues.send_wakes(
-        rt, [Wake(pk=f"{backlog.tenant}/feed", feeds=backlog.write_id)], (backlog.write_id, resend)
-    )
+    queues.send_feed(rt, Feed(tenant=backlog.tenant, write_id=str(backlog.write_id)), resend=resend)
 
 
 def _key(tenant: str) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""The messages: wakes, notices and pages. Their rows are due already, so losing one only delays it."""
+"""Sends messages. One that cannot be sent is logged: its rows are due, so a processor sends it again."""
 
 import math
 import threading
@@ -9,17 +9,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any, Literal
-
-from pydantic import BaseModel, Field
+from typing import Any
 
 from earmark import telemetry
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.core.resources import DELIVERY_QUEUE, WAKE_QUEUE, Queue
+from earmark.messaging.messages import Feed, Message, Notice, Page, Wake
 from earmark.runtime import Runtime
 from earmark.storage.due import Hit
-from earmark.storage.rows import Key, Row, tenant_of
+from earmark.storage.rows import Row, tenant_of
 from earmark.values import jsontext
 
 MAX_DELAY_MS = 900 * SECOND
@@ -30,39 +29,6 @@ _ROWS_AT_ONCE = 2000
 _BATCH = 10
 _TRIES = 3
 _NOT_SENT = "message not sent; it will be sent again"
-
-
-class Message(BaseModel, frozen=True, defer_build=True):
-    v: Literal[1] = 1
-    pk: str = Field(pattern=r"^[^/]+/.+", max_length=1024)
-    request_id: str | None = None
-
-
-class Wake(Message, frozen=True):
-    """Replay the run in partition `pk`. On the FIFO queue, in a group of the run's own."""
-
-    resent: bool = False
-    cause: str | None = None
-    """The sort key of the row behind it, if it is worth a read to see whether that is still due."""
-    due_at: int | None = None
-    """When the row behind it is due. Without this it cannot be set aside."""
-    fed: bool | None = None
-    """It was set aside, and comes from its tenant's backlog."""
-    feeds: str | None = None
-    """With this it wakes no run, and asks for the next page of the backlog that has this write id."""
-
-
-class Notice(Message, frozen=True):
-    """Process one row: a deadline, an outbox item or an event. On the standard queue."""
-
-    sk: str = Field(min_length=1, max_length=1024)
-    rows: list[Key] | None = None
-    """With these it is a page: process those of one tenant's rows that are due in a lane.
-
-    Its own key is then "tenant/page" and the lane. No row has that, so a version without pages ignores it.
-    """
-    at: int | None = None
-    """When a page's rows will all be due."""
 
 
 @dataclass
@@ -98,6 +64,11 @@ def send_wakes(rt: Runtime, wakes: Sequence[Wake], cause: object) -> None:
     _send_all(rt, WAKE_QUEUE, requests)
 
 
+def send_feed(rt: Runtime, feed: Feed, *, resend: int = 0) -> None:
+    dedup_id = jsontext.digest(feed.tenant, feed.write_id, resend)
+    _send_all(rt, WAKE_QUEUE, [_request(WAKE_QUEUE, feed, MessageDeduplicationId=dedup_id)])
+
+
 def notify(rt: Runtime, pk: str, sk: str, *, at_ms: int = 0) -> bool:
     """Send a notice that arrives no earlier than `at_ms`. What is too far off is left to the processors."""
     delay_ms = max(0, at_ms - rt.now())
@@ -119,7 +90,7 @@ def hand_over(rt: Runtime, lane: str, hits: Iterable[Hit]) -> None:
             for start in range(0, len(group), PAGE_ROWS):
                 rows = group[start : start + PAGE_ROWS]
                 at_ms = max(hit.due_at for hit in rows)
-                page = Notice(pk=f"{tenant}/page", sk=lane, rows=[hit.key for hit in rows], at=at_ms)
+                page = Page(tenant=tenant, lane=lane, rows=[hit.key for hit in rows], at=at_ms)
                 delay = min(delay_seconds, MAX_DELAY_MS // SECOND)
                 requests.append(_request(DELIVERY_QUEUE, page, DelaySeconds=delay))
         _send_all(rt, DELIVERY_QUEUE, requests)
@@ -140,9 +111,9 @@ def batching(rt: Runtime) -> Iterator[None]:
             _send_all(rt, queue, requests)
 
 
-def send_again(rt: Runtime, queue: Queue, pk: str, body: str) -> None:
-    """Put back a message about partition `pk` as it was, readable or not. A failure is raised."""
-    request = {"QueueUrl": getattr(rt.settings, queue.setting), "MessageGroupId": _group(queue, pk)}
+def send_again(rt: Runtime, queue: Queue, subject: str, body: str) -> None:
+    """Put back a message about a partition or a tenant as it was, readable or not. A failure is raised."""
+    request = {"QueueUrl": getattr(rt.settings, queue.setting), "MessageGroupId": _group(queue, subject)}
     if queue.fifo:
         request["MessageDeduplicationId"] = rt.new_id(24)
     rt.aws.client("sqs").send_message(MessageBody=body, **request)
@@ -161,14 +132,15 @@ def waiting_wakes(rt: Runtime) -> int:
     return int(reply.get("Attributes", {}).get(name, 0))
 
 
-def _group(queue: Queue, pk: str) -> str:
+def _group(queue: Queue, subject: str) -> str:
     """A FIFO queue gives a group one worker at a time. A standard queue is fair between groups."""
-    return jsontext.digest(pk) if queue.fifo else tenant_of(pk)
+    return jsontext.digest(subject) if queue.fifo else tenant_of(subject)
 
 
 def _request(queue: Queue, message: Message, **options: Any) -> dict[str, Any]:
     body = message.model_dump_json(exclude_none=True)
-    return {"MessageBody": body, "MessageGroupId": _group(queue, message.pk), **options}
+    subject = message.pk if isinstance(message, Wake | Notice) else message.tenant
+    return {"MessageBody": body, "MessageGroupId": _group(queue, subject), **options}
 
 
 def _send(rt: Runtime, queue: Queue, message: Message, **options: Any) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from earmark import telemetry
 from earmark.core.clock import SECOND
 from earmark.messaging import queues
+from earmark.messaging.messages import Page
 from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Batch, Hit
@@ -116,12 +117,12 @@ class Tick:
             telemetry.emit(rt.settings, self.component, values)
         return values
 
-    def process_page(self, rt: Runtime, sweep: Sweep, page: queues.Notice) -> None:
+    def process_page(self, rt: Runtime, sweep: Sweep, page: Page) -> None:
         """Process rows that were handed over, and report. Whatever fails stays due, so nothing is raised."""
-        if page.at and page.at > rt.now():  # The sender's clock was ahead of this one.
-            queues.hand_over(rt, sweep.lane, [Hit(page.at, *key) for key in page.rows or []])
+        if page.at > rt.now():  # The sender's clock was ahead of this one.
+            queues.hand_over(rt, sweep.lane, [Hit(page.at, *key) for key in page.rows])
             return
-        rows = sorted(self._read(page.rows or []), key=lambda row: bool(row.resends))
+        rows = sorted(self._read(page.rows), key=lambda row: bool(row.resends))
         self._process(rt, sweep, rows, 1)
         if counts := {str(name): count for name, count in self.outcomes.items()}:
             telemetry.emit(rt.settings, self.component, counts)

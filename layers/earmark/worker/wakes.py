@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from earmark import telemetry
+from earmark import received, telemetry
 from earmark.authoring.context import Context
 from earmark.history import History
 from earmark.messaging import backlogs, batches, queues, visibility
-from earmark.messaging.queues import Wake
+from earmark.messaging.messages import Feed, Wake
 from earmark.outbox import delivery, items
 from earmark.outbox.items import CommitStatus
 from earmark.replay import calls as calls  # Inside a workflow, an import that failed would be its fault.
@@ -30,7 +30,7 @@ from earmark.runs.heads import Cancellation, RunState
 from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Lane
-from earmark.storage.rows import Row, tenant_of
+from earmark.storage.rows import Row
 from earmark.tenants import marks
 from earmark.worker import crashes, ending, spans, tidying
 
@@ -40,18 +40,19 @@ def handle_batch(rt: Runtime, event: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _handle(rt: Runtime, record: batches.Record) -> None:
-    wake = Wake.model_validate_json(record.body)
-    if marks.is_marked(rt, tenant_of(wake.pk)):
+    message = received.message_in(record)
+    if marks.is_marked(rt, message.tenant):
         return
-    instance_id = None if wake.feeds else heads.instance_id_of(wake.pk)
     with (
-        telemetry.bound(request_id=wake.request_id, tenant_id=tenant_of(wake.pk), instance_id=instance_id),
+        telemetry.bound(tenant_id=message.tenant),
         visibility.held(rt, rt.settings.wake_queue_url, record.receipt_handle),
     ):
-        if wake.feeds:
-            backlogs.feed(rt, wake)
-        elif not (backlogs.set_aside(rt, wake, record) or _is_stale(wake)):
-            _resume(rt, wake, record)
+        if isinstance(message, Feed):
+            backlogs.feed(rt, message)
+        elif isinstance(message, Wake):
+            with telemetry.bound(request_id=message.request_id, instance_id=heads.instance_id_of(message.pk)):
+                if not (backlogs.set_aside(rt, message, record) or _is_stale(message)):
+                    _resume(rt, message, record)
 
 
 def _is_stale(wake: Wake) -> bool:
