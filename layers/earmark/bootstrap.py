@@ -16,6 +16,7 @@ from earmark.core.settings import Settings, variable
 from earmark.messaging import batches
 from earmark.runtime import LambdaContext, Runtime
 from earmark.storage import tables
+from earmark.telemetry import logs
 
 _runtime: Runtime | None = None
 
@@ -40,7 +41,6 @@ def install(runtime: Runtime | None) -> None:
     _runtime = runtime
     if runtime:
         tables.bind(runtime)
-        telemetry.add_ids_to_other_loggers()
 
 
 def current(*, with_app: bool = True) -> Runtime:
@@ -60,6 +60,7 @@ def current(*, with_app: bool = True) -> Runtime:
 def invocation(context: LambdaContext, *, with_app: bool = True) -> Iterator[Runtime]:
     with telemetry.bound(request_id=context.aws_request_id):
         rt = current(with_app=with_app).within(context)
+        logs.add_ids_to_other_loggers()
         try:
             yield rt
         finally:

@@ -1,6 +1,6 @@
 """`App(tracing=True)`, with the SDK's in-memory exporter; and the ids in the app's own logs."""
 
-import logging
+import logging.handlers
 import sys
 from collections import Counter
 from datetime import timedelta
@@ -192,3 +192,12 @@ def test_a_field_that_the_app_gives_its_logger_stands(rig, caplog):
     run = rig.run(lambda ctx: ctx.step(work, "a"))
     (record,) = [record for record in caplog.records if record.name == "the.app"]
     assert (rig.output(run), record.step, record.instance_id) == ("a", 3, run)
+
+
+def test_a_handler_of_the_apps_own_gets_the_ids_and_logging_is_not_patched(rig, monkeypatch):
+    handler = logging.handlers.BufferingHandler(10)
+    monkeypatch.setattr(logging.getLogger("the.app"), "handlers", [handler])
+    rig.behaviours["a"] = lambda: logging.getLogger("the.app.below").warning("hello")
+    run = rig.run(lambda ctx: ctx.step(work, "a"))
+    assert [record.instance_id for record in handler.buffer] == [run]
+    assert logging.Logger.makeRecord.__module__ == "logging"

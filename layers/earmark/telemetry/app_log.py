@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partialmethod
 from typing import Any
 
-from earmark import telemetry
+from earmark.telemetry import logs
 
 _OPTIONS = ("exc_info", "stack_info")
 # logging refuses a field that a record has already, and the formatter would overwrite or misread the rest.
@@ -18,7 +18,7 @@ class AppLog(logging.LoggerAdapter[logging.Logger]):
     """Keyword arguments become fields of the line. One whose name logging uses gets a trailing underscore."""
 
     def __init__(self, is_silent: Callable[[], bool] = lambda: False) -> None:
-        super().__init__(logging.getLogger(telemetry.log.name))
+        super().__init__(logging.getLogger(logs.log.name))
         self._is_silent = is_silent
 
     def isEnabledFor(self, level: int) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from earmark import telemetry
 from earmark.core.errors import RetryAfter
+from earmark.telemetry import logs
 from earmark.telemetry.tracing import Span, Tracer
 from earmark.values import failures
 
@@ -58,7 +58,7 @@ class OtelTracer(Tracer):
             record_exception=False,
             set_status_on_exception=False,
         )
-        with started as current, telemetry.bound(trace_id=_trace_id(current)):
+        with started as current, logs.bound(trace_id=_trace_id(current)):
             span = _OtelSpan(current)
             try:
                 yield span
