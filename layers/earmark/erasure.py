@@ -76,7 +76,7 @@ def begin(rt: Runtime, tenant: str) -> None:
 def run(rt: Runtime) -> dict[str, float]:
     """One tick. The delivery function may not scan and takes no part, so what is left waits for the next."""
     tick = Tick("erasure", reports_when_idle=False)
-    tick.sweep(rt, Sweep(Lane.ERASURE, "erasure", _advance), batch_size=1)
+    tick.sweep(rt, Sweep(Lane.ERASURE, (Erasure,), "erasure", _advance), batch_size=1)
     return tick.end(rt)
 
 

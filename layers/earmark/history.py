@@ -73,7 +73,7 @@ class History:
     def of(cls, items: Iterable[Stored], now_ms: int = 0) -> "History | None":
         """None if there is no run, or its purge has begun."""
         stored = list(items)
-        rows = [Row.decode(item) for item in stored]
+        rows = [Row.decode(item, Head, Bookmark, Page, Chunk, Item, Tag, Progress, Row) for item in stored]
         head = next((row for row in rows if isinstance(row, Head)), None)
         return (
             cls(head, rows, stored) if head and head.purged_at is None and not head.expired(now_ms) else None

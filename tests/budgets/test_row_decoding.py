@@ -4,9 +4,9 @@ import importlib
 
 import pytest
 
+from earmark.bookmarks.bookmark import Bookmark
 from earmark.core import resources
 from earmark.runs.heads import Head
-from earmark.runs.operations import Operation
 from earmark.storage.rows import Row
 
 
@@ -38,10 +38,16 @@ def test_rows_are_decoded_as_pynamodb_decodes_them():
     assert len(kinds) > 10
     for model in kinds:
         for item in samples(model):
-            ours, theirs = Row.decode(item), Row.from_raw_data(item)
+            ours, theirs = Row.decode(item, *kinds), Row.from_raw_data(item)
             assert (type(ours), vars(ours)) == (model, vars(theirs))
 
 
 def test_a_row_of_another_kind_is_refused():
     with pytest.raises(TypeError, match="is no Head"):
-        Head.decode(samples(Operation)[0])
+        Head.decode(samples(Bookmark)[0])
+
+
+@pytest.mark.parametrize("stored", ["op", "of-a-module-that-nobody-imported"])
+def test_a_class_that_the_reader_does_not_name_is_never_used(stored):
+    row = Row.decode(samples(Bookmark)[0] | {"type": {"S": stored}}, Head, Row)
+    assert (type(row), row.pk) == (Row, "t/x/1")

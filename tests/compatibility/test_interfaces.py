@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from earmark.api import openapi
+from earmark.api import openapi, table
 from tests.compatibility import changelog, cli_surface, http_surface, python_surface
 from tests.compatibility.write_snapshots import FOLDER
 
@@ -18,7 +18,10 @@ def snapshot(name):
 
 
 def test_the_http_api_keeps_every_promise_of_its_snapshot():
-    assert changelog.unlisted(http_surface.breaks(snapshot("openapi.json"), openapi.document())) == []
+    assert (
+        changelog.unlisted(http_surface.breaks(snapshot("openapi.json"), openapi.document(table.routes())))
+        == []
+    )
 
 
 def test_the_python_names_keep_every_promise_of_their_snapshot():

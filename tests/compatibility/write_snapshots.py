@@ -9,14 +9,14 @@ import json
 import sys
 from pathlib import Path
 
-from earmark.api import openapi
+from earmark.api import openapi, table
 from tests.compatibility import changelog, cli_surface, http_surface, python_surface
 
 FOLDER = Path(__file__).parent / "snapshots"
 
 if __name__ == "__main__":
     for name, today, breaks in [
-        ("openapi.json", openapi.document(), http_surface.breaks),
+        ("openapi.json", openapi.document(table.routes()), http_surface.breaks),
         ("python.json", python_surface.current(), python_surface.breaks),
         ("cli.json", cli_surface.current(), python_surface.breaks),
     ]:

@@ -32,7 +32,7 @@ class Rig:
         rt = self.system.runtime.until(Deadline(self.system.clock, now, now + seconds * 1000))
         tick = Tick("test")
         with suppress(Killed):
-            tick.sweep(rt, Sweep("counting", "test", self.process), batch_size=10)
+            tick.sweep(rt, Sweep("counting", (Counting,), "test", self.process), batch_size=10)
             tick.end(rt)
         self.system.clock.skip(seconds=61)
 

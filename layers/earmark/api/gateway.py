@@ -88,7 +88,17 @@ def _answer(
         directory.enter(rt, caller.tenant)
     target = quote(_path(event), safe="/:@!$&'()*+,;=", errors="replace") + (f"?{query}" if query else "")
     request = Request(
-        rt, caller.tenant, path, headers, body, base_url, caller.permissions, method, target, caller.key_id
+        rt,
+        caller.tenant,
+        path,
+        headers,
+        body,
+        base_url,
+        caller.permissions,
+        method,
+        target,
+        caller.key_id,
+        table.routes,
     )
     answer = route.function(request, **arguments)
     if isinstance(answer, Reply):

@@ -7,13 +7,12 @@ from typing import Any, cast
 from earmark.api import wire, wire_limits
 from earmark.core.clock import SECOND, to_datetime
 from earmark.limits import claimants, terms
-from earmark.limits.places import PLACES, Holder, Places, listing, row_of, run_of, waiters
+from earmark.limits.places import PLACES, Holder, Places, listing, run_of, waiters
 from earmark.limits.terms import Override
 from earmark.runs import heads
 from earmark.runs.heads import Head
 from earmark.runtime import Runtime
 from earmark.storage import listings
-from earmark.storage.rows import Row
 
 _WAITERS_SHOWN = 100
 _HOLDERS_NAMED = 3
@@ -94,7 +93,7 @@ def _key(rt: Runtime, places: Places) -> wire_limits.LimitKey:
         else []
     )
     shown = sorted(first[:_WAITERS_SHOWN], key=lambda waiter: waiter.since)
-    rows = Row.find_many([row_of(places.tenant, waiter.claimant) for waiter in shown])
+    rows = claimants.find_many(places, [waiter.claimant for waiter in shown])
     waiting = {heads.claimant_of(row) for row in rows if claimants.is_waiting(places, row)}
     return wire_limits.LimitKey(
         key=places.key or None,

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from earmark.api import problems, table
+from earmark.api import problems
 from earmark.api.routing import ELSA_PREFIX, Route
 from earmark.api.wire import Problem
 from earmark.core import bounds
@@ -52,8 +52,8 @@ def refusals(route: Route) -> list[int]:
 
 
 @cache
-def document() -> Json:
-    routes = [route for route in table.routes() if route.documented]
+def document(table: tuple[Route, ...]) -> Json:
+    routes = [route for route in table if route.documented]
     uses: list[Use] = [(Problem, "serialization")]
     uses += [(route.body, "validation") for route in routes if route.body]
     uses += [(route.response, "serialization") for route in routes if route.response]

@@ -76,6 +76,8 @@ class Request:
     target: str = field(default="", repr=False)
     """The path and the query, encoded, as they follow `base_url`."""
     key_id: str | None = None
+    all_routes: Callable[[], tuple["Route", ...]] = field(default=tuple, repr=False)
+    """The table imports every route's module, so no route may import it."""
 
 
 @dataclass(frozen=True)

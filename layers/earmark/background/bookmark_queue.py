@@ -37,7 +37,7 @@ def run(rt: Runtime) -> dict[str, float]:
     def resume(rt: Runtime, row: Row) -> Outcome:
         return _resend(rt, row, woken, grace_ms)
 
-    resumes = Sweep(Lane.RESUME, "bookmarks", resume, _waiting_since, spreads=False)
+    resumes = Sweep(Lane.RESUME, (Head, Bookmark), "bookmarks", resume, _waiting_since, spreads=False)
     tick.sweep(share(1 / 3), resumes, batch_size=size, grace_ms=grace_ms, select=backlogs.not_set_aside(rt))
     tick.sweep(share(1 / 3), TIMERS, batch_size=size)
     with tick.containing():
@@ -55,8 +55,8 @@ def process(rt: Runtime, row: Row) -> Outcome:
     return timers.fire(rt, row)
 
 
-TIMERS = Sweep(Lane.TIMER, "bookmarks", process)
-EVENTS = Sweep(Lane.EVENT, "bookmarks", process)
+TIMERS = Sweep(Lane.TIMER, (Head, Bookmark), "bookmarks", process)
+EVENTS = Sweep(Lane.EVENT, (QueuedEvent,), "bookmarks", process)
 
 
 def _grace_ms(rt: Runtime) -> int:

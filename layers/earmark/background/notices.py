@@ -38,7 +38,7 @@ def _handle(sweeps: Mapping[str, Sweep], rt: Runtime, record: batches.Record) ->
 def _process_row(rt: Runtime, notice: Notice) -> None:
     instance_id = heads.instance_id_of(notice.pk) if "/run/" in notice.pk else None
     with telemetry.bound(instance_id=instance_id, request_id=notice.request_id):
-        row = Row.find(notice.pk, notice.sk)
+        row = Row.find(notice.pk, notice.sk, Item, *bookmarks.TIMERS.kinds, *bookmarks.EVENTS.kinds)
         if isinstance(row, Item):
             _count(rt, "outbox", delivery.process(rt, row, may_call_out=True))
         elif row is not None:

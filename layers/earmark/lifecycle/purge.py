@@ -115,6 +115,7 @@ def _purge(rt: Runtime, head: Head) -> Outcome:
 
 RUNS = Sweep(
     Lane.PURGE,
+    (Head,),
     "purge",
     lambda rt, row: _purge(rt, cast(Head, row)),
     may_be_begun=lambda row: cast(Head, row).purged_at is not None,

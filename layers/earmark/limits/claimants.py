@@ -14,7 +14,11 @@ from earmark.storage.rows import Row
 
 
 def find(places: Places, claimant: str) -> Row | None:
-    return Row.find(*row_of(places.tenant, claimant))
+    return Row.find(*row_of(places.tenant, claimant), Head, Bookmark)
+
+
+def find_many(places: Places, claimants: list[str]) -> list[Row]:
+    return Row.find_many([row_of(places.tenant, claimant) for claimant in claimants], Head, Bookmark)
 
 
 def wake(rt: Runtime, places: Places, row: Row | None) -> None:

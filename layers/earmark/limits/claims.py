@@ -41,7 +41,7 @@ def read(rt: Runtime, tenant: str, targets: Sequence[Target]) -> list[Claim]:
         target: terms.override_key(tenant, target.name) for target in targets if not target.of_workflow
     }
     keys = [*((target.pk(tenant), PLACES) for target in targets), *overrides.values()]
-    rows: dict[Any, Any] = {(row.pk, row.sk): row for row in Row.find_many(keys)}
+    rows: dict[Any, Any] = {(row.pk, row.sk): row for row in Row.find_many(keys, Places, Override)}
     claims = []
     for target in targets:
         places: Places | None = rows.get((target.pk(tenant), PLACES))

@@ -58,7 +58,7 @@ def process(rt: Runtime, row: Row) -> Outcome:
     return outcome
 
 
-LIMITS = Sweep(Lane.LIMIT, "bookmarks", process)
+LIMITS = Sweep(Lane.LIMIT, (Places, Override, Declared), "bookmarks", process)
 
 
 def _check(rt: Runtime, places: Places) -> Outcome:
@@ -68,10 +68,10 @@ def _check(rt: Runtime, places: Places) -> Outcome:
     allowed = terms.read(rt.catalog, places)
     handover.remove(places, lambda holder: holder.has_expired(rt.now()))
     holders = [holder for _, holder in places.everyone() if holder.use != Use.ATTEMPT]
-    keys = [row_of(places.tenant, holder.claimant) for holder in holders]
-    rows = {(row.pk, row.sk): row for row in Row.find_many(keys)}
-    for holder, key in zip(holders, keys, strict=True):
-        handover.follow_up(rt, places, holder, rows.get(key))
+    found = claimants.find_many(places, [holder.claimant for holder in holders])
+    rows = {(row.pk, row.sk): row for row in found}
+    for holder in holders:
+        handover.follow_up(rt, places, holder, rows.get(row_of(places.tenant, holder.claimant)))
     for line in places.lines:
         _clear_front(rt, places, line)
     handover.hand_on(rt, places, allowed)

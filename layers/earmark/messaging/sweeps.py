@@ -38,6 +38,8 @@ class Sweep(NamedTuple):
     """How the rows of one lane are processed."""
 
     lane: str
+    kinds: tuple[type[Row], ...]
+    """The classes of the lane's rows."""
     component: str
     """The `service` of its metrics."""
     process: Callable[[Runtime, Row], Outcome]
@@ -82,7 +84,7 @@ class Tick:
 
         def process(tenant: str, keys: list[Key], rt: Runtime, *, last: bool = False) -> None:
             with telemetry.bound(tenant_id=tenant), self.containing(), lease(rt, tenant) as allowed:
-                rows = self._read(keys) if allowed is not None else []
+                rows = self._read(sweep, keys) if allowed is not None else []
                 if sweep.spreads and not last and (tried := [(r.pk, r.sk) for r in rows if r.resends]):
                     self._second_tries.append(partial(process, tenant, tried, last=True))
                     rows = [row for row in rows if not row.resends]
@@ -122,7 +124,7 @@ class Tick:
         if page.at > rt.now():  # The sender's clock was ahead of this one.
             queues.hand_over(rt, sweep.lane, [Hit(page.at, *key) for key in page.rows])
             return
-        rows = sorted(self._read(page.rows), key=lambda row: bool(row.resends))
+        rows = sorted(self._read(sweep, page.rows), key=lambda row: bool(row.resends))
         self._process(rt, sweep, rows, 1)
         if counts := {str(name): count for name, count in self.outcomes.items()}:
             telemetry.emit(rt.settings, self.component, counts)
@@ -136,14 +138,14 @@ class Tick:
             self.outcomes[Outcome.FAILED] += 1
             _log(error)
 
-    def _read(self, keys: Sequence[Key]) -> list[Row]:
+    def _read(self, sweep: Sweep, keys: Sequence[Key]) -> list[Row]:
         with suppress(Exception):
-            return Row.find_many(keys)
+            return Row.find_many(keys, *sweep.kinds)
         # One row that cannot be read fails the whole batch, so fall back to reading them singly.
         rows = []
         for key in keys:
             with self.containing():
-                rows.append(Row.find(*key))
+                rows.append(Row.find(*key, *sweep.kinds))
         return [row for row in rows if row]
 
     def _process(self, rt: Runtime, sweep: Sweep, rows: list[Row], concurrency: int) -> None:

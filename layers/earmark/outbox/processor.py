@@ -31,4 +31,4 @@ def _overdue_since(row: Row) -> int:
     return item.retry_at or item.created_at
 
 
-ITEMS = Sweep(Lane.OUTBOX, "outbox", _process, _overdue_since)
+ITEMS = Sweep(Lane.OUTBOX, (Item,), "outbox", _process, _overdue_since)

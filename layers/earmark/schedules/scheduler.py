@@ -28,4 +28,4 @@ def _process(rt: Runtime, row: Row) -> Outcome:
     return declared.fire(rt, cast(Cursor, row))
 
 
-SCHEDULES = Sweep(Lane.SCHEDULE, "schedules", _process)
+SCHEDULES = Sweep(Lane.SCHEDULE, (Cursor, own.Schedule, declared.Starts), "schedules", _process)

@@ -85,11 +85,17 @@ class Row(Model):
         return self.ttl is not None and self.ttl * 1000 <= now_ms
 
     @classmethod
-    def decode(cls, item: dict[str, Any]) -> Self:
+    def decode(cls, item: dict[str, Any], *kinds: type[Self]) -> Self:
+        """As this class, or as the one of `kinds` that the item is. No other class is ever looked up.
+
+        A base such as `Row` fits any item, and gives only its own attributes. Name it last.
+        """
         check_format(item)
-        stored = Row.row_type.deserialize(item["type"]["S"])  # type: ignore[no-untyped-call]
-        if not issubclass(stored, cls):
-            raise TypeError(f"The row {item['pk']['S']} {item['sk']['S']} is no {cls.__name__}.")
+        kinds = kinds or (cls,)
+        stored = next((kind for kind in kinds if _type_of(kind) in (item["type"]["S"], None)), None)
+        if stored is None:
+            expected = " or ".join(kind.__name__ for kind in kinds)
+            raise TypeError(f"The row {item['pk']['S']} {item['sk']['S']} is no {expected}.")
         row: Self = object.__new__(stored)
         row.deserialize(item)
         return row
@@ -115,12 +121,12 @@ class Row(Model):
                 values[name] = attribute.deserialize(attribute.get_value(typed))
 
     @classmethod
-    def find(cls, pk: str, sk: str) -> Self | None:
+    def find(cls, pk: str, sk: str, *kinds: type[Self]) -> Self | None:
         item = cls._get_connection().get_item(pk, sk, consistent_read=True).get("Item")
-        return cls.decode(item) if item else None
+        return cls.decode(item, *kinds) if item else None
 
     @classmethod
-    def find_many(cls, keys: Sequence[Key]) -> list[Self]:
+    def find_many(cls, keys: Sequence[Key], *kinds: type[Self]) -> list[Self]:
         """Those of the rows that exist, in the order of the keys."""
         table = cls._get_connection()
         found: dict[Key, Self] = {}
@@ -128,7 +134,7 @@ class Row(Model):
         def read(batch: list[Any]) -> list[Any]:
             # pynamodb takes each key's value bare, and returns the unprocessed ones typed.
             reply = table.batch_get_item(batch, consistent_read=True)
-            rows = [cls.decode(item) for item in reply["Responses"].get(table.table_name, [])]
+            rows = [cls.decode(item, *kinds) for item in reply["Responses"].get(table.table_name, [])]
             found.update({(row.pk, row.sk): row for row in rows})
             rest = reply.get("UnprocessedKeys", {}).get(table.table_name, {}).get("Keys", [])
             return [{name: value["S"] for name, value in key.items()} for key in rest]
@@ -292,11 +298,17 @@ def _with_format(row: Row, actions: list[Action]) -> list[Action]:
 
 
 @cache
+def _type_of(kind: type[Row]) -> str | None:
+    return Row.row_type.get_discriminator(kind)
+
+
+@cache
 def _layout(model: type[Row]) -> tuple[dict[str, Any], dict[str, tuple[str, Attribute[Any]]]]:
     """A model's default values, and its attributes by their stored names."""
     attributes = {
         attribute.attr_name: (name, attribute) for name, attribute in model.get_attributes().items()
     }
+    del attributes["type"]  # The defaults have it. pynamodb would look it up among the imported classes.
     return model(_user_instantiated=False).attribute_values, attributes
 
 

@@ -42,7 +42,8 @@ def refresh(rt: Runtime, row: ConnectionRow, *, force: bool = False) -> Candidat
     provider = rt.catalog.providers.get(row.provider or "")
     last_start, must_end = lifetimes.resend_window(rt, row)
     resending = row.unknown_since is not None and not force
-    found = VaultRow.find_many([address.generation(row.generation), Pause.key(row.tenant, row.provider)])
+    keys = [address.generation(row.generation), Pause.key(row.tenant, row.provider)]
+    found = VaultRow.find_many(keys, Generation, Pause)
     current = next((item for item in found if isinstance(item, Generation)), None)
     paused_ms = max((item.until - now for item in found if isinstance(item, Pause)), default=0)
 

@@ -125,7 +125,7 @@ def _read_due(rt: Runtime, hits: list[Hit], tally: Tally) -> Iterator[Connection
 
 def _read(hits: list[Hit], tally: Tally) -> list[VaultRow]:
     try:
-        return VaultRow.find_many([(hit.pk, hit.sk) for hit in hits])
+        return VaultRow.find_many([(hit.pk, hit.sk) for hit in hits], ConnectionRow, VaultRow)
     except (*AWS_ERRORS, Contention):
         raise
     except Exception:
