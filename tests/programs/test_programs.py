@@ -1,0 +1,24 @@
+"""Generated programs give what the model does, under kills, cancels, retries and deploys."""
+
+import pytest
+
+from earmark.testing import System
+from tests.programs import seeds, verdict
+from tests.programs.app import app
+from tests.programs.driver import Driver
+from tests.programs.generator import generate
+from tests.programs.mishaps import Mishaps
+from tests.programs.world import START, world
+
+
+@pytest.mark.parametrize("seed", seeds.chosen(range(6)))
+def test_a_program_gives_what_the_model_does(seed):
+    program = generate(seed)
+    world.reset()
+    with System(app, now=START, seed=seed) as system:
+        driver = Driver(system, program)
+        system.key()
+        with system.intercepting(Mishaps(driver, seed)):
+            driver.finish()
+        verdict.check_outcome(system, program)
+        verdict.check_nothing_is_left(system)
