@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from earmark.bookmarks.bookmark import Bookmark
-from earmark.outbox.items import Item
+from earmark.outbox.items import CommitStatus, Item, commit_status
 from earmark.runs import heads
 from earmark.runs.heads import Head
 from earmark.runs.journal import Journal
@@ -83,6 +83,18 @@ class History:
         """Whether it is earlier than the head's. The query may have come upon a later one too."""
         epoch = incarnation.removeprefix(self.head.nonce)
         return epoch != incarnation and int(epoch, 16) < self.head.epoch
+
+    def items_that_are(self, status: CommitStatus) -> list[Item]:
+        """Oldest first."""
+
+        def owner(item: Item) -> Bookmark | Head | None:
+            row = self.bookmarks.get((item.owner_sk or "").rpartition("/")[2], self.head)
+            return row if row.sk == item.owner_sk else None
+
+        found = (
+            item for item in self.items if not item.vanished and commit_status(item, owner(item)) is status
+        )
+        return sorted(found, key=lambda item: item.created_at)
 
     def load(self, stored: bytes | None) -> Encoded:
         return payloads.load_encoded(self.head.pk, stored, self.chunks)

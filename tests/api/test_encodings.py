@@ -7,9 +7,10 @@ from contextlib import suppress
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from earmark.bookmarks import bookmark
 from earmark.core import bounds
 from earmark.core.errors import Invalid, Refusal
-from earmark.runs import heads, operations, task_tokens
+from earmark.runs import heads, task_tokens
 from earmark.storage import listings, payloads
 from earmark.storage.rows import tenant_of
 from earmark.values import jsontext
@@ -40,12 +41,10 @@ def altered(text, position, character):
 @given(ids, ids, hexadecimal(13, 16), hexadecimal(24, 24))
 @example("t", f"a.{'0' * 37}", "1" * 13, "2" * 24)
 def test_a_task_id_leads_back_to_its_row_and_only_within_its_tenant(tenant, instance_id, incarnation, key):
-    row = operations.Operation(
-        heads.partition_key(tenant, instance_id), operations.sort_key(incarnation, key)
-    )
-    assert operations.locate(tenant, row.id) == (row.pk, row.sk)
+    row = bookmark.Bookmark(heads.partition_key(tenant, instance_id), f"{bookmark.PREFIX}{incarnation}/{key}")
+    assert bookmark.locate(tenant, row.id) == (row.pk, row.sk)
     assert (row.tenant, row.instance_id) == (tenant, instance_id)
-    assert tenant_of(operations.locate("other", row.id)[0]) == "other"
+    assert tenant_of(bookmark.locate("other", row.id)[0]) == "other"
 
 
 @quick
@@ -55,7 +54,7 @@ def test_a_task_id_leads_back_to_its_row_and_only_within_its_tenant(tenant, inst
 def test_no_text_passes_as_an_id_that_could_leave_its_key(text):
     with suppress(Invalid):
         assert not set(bounds.check_id("The id", text)) & set("/#\n")
-    assert (key := operations.locate("acme", text)) is None or key[0].count("/") == 2
+    assert (key := bookmark.locate("acme", text)) is None or key[0].count("/") == 2
 
 
 @quick

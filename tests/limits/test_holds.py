@@ -172,6 +172,8 @@ def test_a_cancelled_branch_holds_on_until_its_step_is_recorded(rig):
     decided, holders = threading.Event(), []
 
     def slow():
+        rig.send_event("begun", settle=False)
+        rig.clock.skip(seconds=2)
         decided.wait(30)
         threading.Event().wait(0.1)
         holders.extend(rig.runs("holders"))
@@ -181,7 +183,7 @@ def test_a_cancelled_branch_holds_on_until_its_step_is_recorded(rig):
             ctx.step(rig.call, "slow", "another key")
 
     def body(ctx):
-        ctx.branch("held", held).cancel()
+        ctx.first(ctx.branch("held", held), ctx.event("begun"))
         decided.set()
         ctx.task(rig.ask, "end").result()
 

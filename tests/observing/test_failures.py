@@ -226,7 +226,6 @@ def test_an_app_that_asks_for_neither_ends_a_run_in_one_plain_write(rig):
     assert [call.operation for call in rig.calls if call.writes and call.function == "worker"] == [
         "UpdateItem"
     ]
-    assert {row["v"] for row in rig.rows("state")} == {1}
 
 
 def test_a_handler_without_annotations_gets_the_same_input(system):

@@ -1,4 +1,4 @@
-"""A child's start has no outbox item, so a replay must make the one that a dead worker left."""
+"""A child starts once, wherever its parent's worker dies."""
 
 import random
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 from pydantic import BaseModel, Field
 
-from earmark import App, Context, Fatal
+from earmark import App, Context
 from earmark.testing import Killed, aws_error
 
 app = App()
@@ -44,21 +44,6 @@ def watches(ctx: Context) -> None:
     child = ctx.child(held)
     ctx.event("poke").result()
     child.result()
-
-
-@app.step
-def work() -> int:
-    raise Fatal("It fails until it is replaced.")
-
-
-@app.workflow
-def worker(ctx: Context) -> int:
-    return ctx.step(work)
-
-
-@app.workflow
-def delegates(ctx: Context) -> int:
-    return ctx.child(worker).result()
 
 
 @contextmanager
@@ -103,57 +88,22 @@ def test_a_child_whose_start_was_left_unmade_is_cancelled_with_its_parent(system
     assert [instance.sub_status for instance in system.instances()] == ["Cancelled"] * 2
 
 
-def test_an_item_that_was_never_committed_does_not_stand_for_the_start(system):
-    run = system.start(delegates)
-    (child,) = system.instances(worker)
-    system.replace_step(work, lambda: 1)
-    with killed_before_start(system, 1, attribute="child"):  # It has staged the command to resume the child.
-        system.retry(run)
-    system.request("DELETE", f"/workflow-instances/{child.id}").checked()
-    with killed_before_start(system, 1):
-        system.advance(minutes=7)
+@pytest.mark.parametrize("attribute", ["owner", "child"], ids=["its item", "its bookmark"])
+def test_a_child_whose_opening_is_committed_is_started_by_the_next_replay(system, attribute):
+    with killed_before_start(system, 1, attribute):
+        run = system.start(squares, 2)
     system.advance(minutes=15)
-    assert system.output(run) == 1
+    assert (system.output(run), len(system.instances(square))) == (1, 2)
 
 
 @pytest.mark.earmark(outbox_max_attempts=2)
-def test_a_start_that_is_given_up_on_during_a_replays_query_is_not_made(system):
-    bookmark, killed, torn = {}, [], []
-
+def test_a_start_that_is_given_up_on_fails_the_parent(system):
     def hook(call, proceed):
-        item = call.params.get("Item", {})
-        if "ppk" in item and not torn:
+        if "ppk" in call.params.get("Item", {}):
             raise aws_error()
-        if "child" in item:
-            bookmark.update(item)
-        if call.function == "worker" and call.params.get("Key", {}).get("sk") == {"S": "head"} and not killed:
-            killed.append(call)
-            raise Killed
-        reply = proceed()
-        if killed and not torn and call.function == "worker" and call.operation == "Query":
-            rows = reply["Items"]
-            torn.extend(row for row in rows if row["sk"] == bookmark["sk"])
-            reply["Items"] = [bookmark if row in torn else row for row in rows]
-        return reply
+        return proceed()
 
     with system.intercepting(hook):
         run = system.start(squares, 1)
         system.advance(minutes=20)
-    assert [row["s"] for row in torn] == [{"S": "failed"}]
-    assert (system.instance(run).sub_status, system.instances(square)) == ("Faulted", [])
-
-
-def test_a_parent_that_has_suspended_does_not_look_for_its_children_again(system):
-    system.start(watches)
-    reads = []
-
-    def note_reads(call, proceed):
-        if call.function == "worker" and call.operation == "BatchGetItem":
-            reads.extend(
-                key["sk"]["S"] for asked in call.params["RequestItems"].values() for key in asked["Keys"]
-            )
-        return proceed()
-
-    with system.intercepting(note_reads):
-        system.send_event("poke")
-    assert "head" not in reads
+    assert (system.instance(run).error["cause"]["type"], system.instances(square)) == ("NotStarted", [])

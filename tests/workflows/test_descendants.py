@@ -33,7 +33,9 @@ def test_the_whole_tree_is_hidden_at_once_and_then_purged(system):
     assert [found.id for found in system.instances()] == [other]
     system.clock.skip(minutes=10)
     system.tick()
-    assert {row["pk"] for row in system.rows("state") if "ttl" not in row} == {f"acme/run/{other}"}
+    assert {row["pk"] for row in system.rows("state") if "ttl" not in row or "out" in row} == {
+        f"acme/run/{other}"
+    }
 
 
 def test_children_stay_unless_they_are_asked_for(system):

@@ -148,7 +148,7 @@ def test_a_workflow_that_loops_for_ever_is_interrupted_with_the_line_and_can_be_
     now.workflow = killing(system, 299)
     run = system.start(acts)
     system.advance(hours=1)
-    assert (state(system, run), now.replays, now.attempts) == ("Interrupted", 3, 1)
+    assert (state(system, run), now.replays, now.attempts) == ("Interrupted", 3, 2)
     message = system.instance(run).error["message"]
     assert "killed the worker 3 times: after 300 s it was still at" in message
     assert f"{__file__}:" in message and " in kill." in message
@@ -165,7 +165,7 @@ def test_a_workflow_that_runs_out_of_memory_is_interrupted_and_gets_three_more_r
     assert "ran out of memory" in system.instance(run).error["message"]
     system.retry(run)
     system.advance(hours=1, ticks=False)
-    assert (state(system, run), now.replays) == ("Interrupted", 6)
+    assert (state(system, run), now.replays) == ("Interrupted", 8)
 
 
 @pytest.mark.parametrize("seconds", [2, 299], ids=["exits", "loops"])

@@ -51,9 +51,10 @@ def test_a_restart_empties_the_journal_and_a_repeated_call_gets_the_same_receipt
     system.complete(first, 5)
     second = system.task(run)
     assert first.payload != second.payload, "each incarnation has idempotency keys of its own"
-    assert (
-        len(system.journal(run)) == len([r for r in system.rows() if r["pk"] == f"acme/run/{run}"]) - 1 == 3
-    )
+    bookmarks = [
+        row["name"] for row in system.rows() if row["pk"] == f"acme/run/{run}" and row["sk"] != "head"
+    ]
+    assert (len(system.journal(run)), len(bookmarks)) == (3, 2)
     assert [system.complete(first, result).outcome for result in (5, 6)] == ["duplicate", "conflict"]
     system.complete(second, 0)
     assert system.output(run) == 5
@@ -134,18 +135,16 @@ def purge_all_but_the_head(system):
     assert [row["sk"] for row in system.rows("state") if "/run/" in row["pk"]] == ["head"]
 
 
-@pytest.mark.parametrize(("text", "status"), [("short", 200), (noise(1), 404)], ids=["inline", "side rows"])
-def test_a_purge_that_dies_before_the_head_shows_the_run_with_its_output_or_not_at_all(system, text, status):
-    run = system.start(returns, text)
+def test_a_purge_that_dies_before_the_head_shows_no_part_of_the_run(system):
+    run = system.start(returns, noise(1))
     purge_all_but_the_head(system)
-    reply = system.request("GET", f"/workflow-instances/{run}")
-    assert (reply.status, reply.json.get("output", text)) == (status, text)
+    assert system.request("GET", f"/workflow-instances/{run}").status == 404
     system.advance(minutes=2)
     assert [row for row in system.rows("state") if "/run/" in row["pk"]] == []
 
 
 def test_a_run_cannot_be_retried_once_its_purge_has_begun(system):
-    run = system.start(returns, None)
+    run = system.start(returns, None, tags={"more": "than a head"})
     assert system.instance(run).sub_status == "Faulted"
     purge_all_but_the_head(system)
     assert system.request("POST", f"/workflow-instances/{run}/retry").status == 404

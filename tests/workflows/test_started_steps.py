@@ -14,14 +14,17 @@ def together(ctx, names="abc"):
     return list(ctx.all(*(ctx.start(work, name) for name in names)))
 
 
-def until_recorded(system, text):
-    """An event that is set once a write has this text in it, and the block in which that is watched for."""
+def until_recorded(system, kind, state="completed"):
+    """An event that is set once the journal has such an entry, and the block in which that is watched for."""
     recorded = threading.Event()
 
     def hook(call, proceed):
         reply = proceed()
-        if call.writes and text in str(call.params):
-            recorded.set()
+        key = call.params.get("Key", {})
+        if call.function == "worker" and call.writes and key.get("sk") == {"S": "head"}:
+            journal = system.journal(key["pk"]["S"].rpartition("/")[2])
+            if any((entry["kind"], entry["state"]) == (kind, state) for entry in journal):
+                recorded.set()
         return reply
 
     return recorded, system.intercepting(hook)
@@ -46,7 +49,7 @@ def test_each_is_retried_by_itself_and_its_pause_holds_up_no_other(rig):
 
 
 def test_after_a_kill_only_unrecorded_steps_run_again(rig):
-    recorded, watching = until_recorded(rig, "completed")
+    recorded, watching = until_recorded(rig, "step")
 
     def die_once():
         if rig.ran["b"] == 1 and recorded.wait(30):
@@ -90,7 +93,7 @@ def test_a_step_that_loses_a_race_is_recorded(rig):
 
 
 def test_a_timer_beats_a_slow_step(rig):
-    decided, watching = until_recorded(rig, "'wait'")
+    decided, watching = until_recorded(rig, "wait")
 
     def slow():
         rig.clock.skip(seconds=10)
@@ -103,7 +106,7 @@ def test_a_timer_beats_a_slow_step(rig):
 
 
 def test_an_event_with_a_type_beats_a_slow_step(rig):
-    decided, watching = until_recorded(rig, "'wait'")
+    decided, watching = until_recorded(rig, "wait")
 
     def slow():
         rig.send_event("stop", True, settle=False)

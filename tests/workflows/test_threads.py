@@ -12,6 +12,7 @@ from earmark import App, Cancelled, Context, Retry, StepFailed, current_step
 from earmark.testing import System
 from tests.workflows.parallel import ask, work
 
+SECOND = timedelta(seconds=1)
 ONCE = {"timeout": timedelta(seconds=2), "retry": Retry(attempts=1)}
 
 
@@ -101,7 +102,7 @@ def compensating(system, ctx):
 
 def compensating_a_map(system, ctx):
     try:
-        ctx.map(lambda ctx, item: ctx.step(system.book) if item == 0 else 1 / 0, [0, 1])
+        ctx.map(lambda ctx, item: ctx.step(system.book) if item == 0 else ctx.sleep(SECOND) or 1 / 0, [0, 1])
     except ZeroDivisionError:
         ctx.step(system.release)
 

@@ -14,6 +14,7 @@ from pynamodb.expressions.update import Action
 from earmark.bookmarks import closing, mailboxes
 from earmark.bookmarks.bookmark import Bookmark
 from earmark.bookmarks.mailboxes import Waiter
+from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import MINUTE
 from earmark.events import queued_events, targets
 from earmark.events.queued_events import QueuedEvent, Stage
@@ -89,9 +90,12 @@ def to_run(rt: Runtime, event: QueuedEvent, listed: list[Waiter]) -> bool:
 
 def directly(rt: Runtime, event: QueuedEvent, along: Callable[[], Transaction] | None) -> bool:
     """Close a wait with an event that is not stored, if that is its one target and no other is before it."""
-    if next(queued_events.queued(event.pk), None) or len(runs := targets.waiting_runs(event)) != 1:
+    try:
+        if next(queued_events.queued(event.pk), None) or len(runs := targets.waiting_runs(event)) != 1:
+            return False
+        wait, is_last = _choose(event, *runs.values())
+    except AWS_ERRORS:  # It can still be stored.
         return False
-    wait, is_last = _choose(event, *runs.values())
     if not (wait and wait.is_open and wait.registered):
         return False
     return _close(rt, wait, event, along() if along else None, is_last=is_last)
@@ -147,8 +151,7 @@ def _close(
         return False
     need, condition = _need(rt, wait, by_worker)
     result = wait.store(payload if wait.typed else payload.without_type())
-    # It counts as closed from when both were there.
-    actions = [*closing.closed_as(State.COMPLETED, max(event.sent_at, wait.created_at), result), *need]
+    actions = [*closing.closed_as(State.COMPLETED, rt.now(), result), *need]
     actions += [Bookmark.event_id.set(event.id), Bookmark.event_sent_at.set(event.sent_at)]
     actions += [Bookmark.signalled.set(True)] if event.instance_id and not event.correlated else []
     if wait.typed:

@@ -113,7 +113,7 @@ def _try_started_steps(rt: Runtime, replay: Replay, ending: Ending) -> Ending:
             break
         if replay.head.cancellation and not root.cancelled:
             return WasCancelled()
-        if not hold.drop(replay, list(replay.journal.operations.values())):  # Its steps may wait for those.
+        if not hold.drop(replay, replay.journal.operations.values()):  # Its steps may wait for those.
             return Suspended(pool.next_pause_end)
     return ending
 

@@ -131,7 +131,8 @@ class Writer:
             history = self._history
             for item in history.items:
                 items.outlive_marker(item, self._head)
-            self._staged = history.items = items.stage(rt, self._head, self._commands)
+            self._staged = items.stage(rt, self._head, self._commands)
+            history.items = [item for item in history.items if not item.vanished] + self._staged
             history.is_only_head = False
         return [Head.marker.set(self._staged[0].marker)] if self._staged else []
 

@@ -81,4 +81,4 @@ def _parent_has_fault(head: Head) -> bool:
 def _as_shown(error: Failure) -> dict[str, Any]:
     from earmark.runs import endings
 
-    return endings.Failure.model_validate(error).model_dump(by_alias=True)
+    return endings.Failure.model_validate(error).model_dump()

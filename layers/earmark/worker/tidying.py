@@ -10,7 +10,8 @@ from earmark.bookmarks.bookmark import Bookmark, Kind
 from earmark.events import checking
 from earmark.history import History
 from earmark.lifecycle import children
-from earmark.outbox import cancelling
+from earmark.outbox import cancelling, items
+from earmark.outbox.items import CommitStatus
 from earmark.replay.endings import Halt, Yielded
 from earmark.runs import transitions
 from earmark.runs.heads import Head
@@ -40,6 +41,8 @@ def after_wake(rt: Runtime, history: History, *, parked: Container[str]) -> None
                 cancelling.leave_limit(rt, row)
         elif operation and operation.closed and not operation.holds_a_place:  # A stale worker made it.
             cancelling.cancel(rt, row)
+    for item in history.items_that_are(CommitStatus.ORPHAN):
+        items.remove(item)
     clear_needs(rt, history)
 
 

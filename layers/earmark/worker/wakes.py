@@ -9,7 +9,7 @@ from earmark.authoring.context import Context
 from earmark.history import History
 from earmark.messaging import backlogs, batches, queues, visibility
 from earmark.messaging.messages import Feed, Wake
-from earmark.outbox import delivery, items
+from earmark.outbox import delivery
 from earmark.outbox.items import CommitStatus
 from earmark.replay import calls as calls  # Inside a workflow, an import that failed would be its fault.
 from earmark.replay import live
@@ -148,11 +148,8 @@ def _save_attempts(rt: Runtime, replay: Replay) -> None:
 
 def _deliver_untried(rt: Runtime, history: History) -> None:
     """What an earlier wake committed goes out before anything that comes after it in the workflow."""
-    owners: dict[str | None, Any] = {row.sk: row for row in (history.head, *history.bookmarks.values())}
-    untried = [item for item in history.items if item.kind != "webhook" and item.attempts == 0]
-    for item in sorted(untried, key=lambda item: item.created_at):
-        if items.commit_status(item, owners.get(item.owner_sk)) is CommitStatus.COMMITTED:
-            delivery.after_commit(rt, [item])
+    committed = history.items_that_are(CommitStatus.COMMITTED)
+    delivery.after_commit(rt, [item for item in committed if item.kind != "webhook" and item.attempts == 0])
 
 
 def _takes_turn(rt: Runtime, history: History) -> bool:

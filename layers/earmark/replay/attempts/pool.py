@@ -211,9 +211,10 @@ class Pool:
         if not (self.under_way and self._inbox):
             rt.clock.sleep(delay_ms / SECOND)
             return
-        inbox = self._inbox
-        alarm = rt.threads.alarm(delay_ms, lambda: inbox.put(None))
-        inbox.get()
+        inbox, until_ms = self._inbox, rt.now() + delay_ms
+        alarm = rt.threads.alarm(delay_ms, lambda: inbox.put(until_ms))
+        if inbox.get() == until_ms > rt.now():  # An alarm goes by another clock.
+            rt.clock.sleep(max(0, until_ms - rt.now()) / SECOND)
         alarm.cancel()
 
     def _run_inline(self, rt: Runtime, step: Step, attempt: Attempt) -> None:

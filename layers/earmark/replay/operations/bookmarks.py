@@ -61,7 +61,7 @@ class BookmarkFuture(OperationFuture):
         return cancelling.outcome_of(self.row, stopped=self.stopped) if is_closed else None
 
     def draft(self, timeout_ms: int | None = None, **fields: Any) -> Bookmark:
-        head, operation = self.replay.head, self.operation
+        head, operation, now = self.replay.head, self.operation, self.replay.now()
         quiet = self._crowded and all(watch.needs_all for watch in self.watches)
         fields = {"state": State.OPEN, "quiet": quiet or None} | fields
         return Bookmark(
@@ -70,8 +70,8 @@ class BookmarkFuture(OperationFuture):
             kind=operation.opening.tag,
             name=self.name,
             position=operation.position,
-            created_at=operation.opening.at,
-            expires_at=None if timeout_ms is None else operation.opening.at + timeout_ms,
+            created_at=now,
+            expires_at=None if timeout_ms is None else now + timeout_ms,
             crowded=self._crowded or None,
             **fields,
         )

@@ -146,25 +146,27 @@ def release(replay: Replay, holds: Iterable[Operation]) -> None:
 
 
 def drop_unreached(replay: Replay) -> bool:
-    """Before the run suspends, give up each hold that the code no longer has. Its steps may be waiting."""
-    if not replay.order.is_caught_up:
-        return False
-    return drop(replay, list(replay.coverage.unreached.values()))
+    """Before the run suspends, do away with each hold that the code no longer has. Its steps may be waiting.
+
+    Code that comes to one later asks again. False if there is none.
+    """
+    holds = drop(replay, replay.coverage.unreached.values()) if replay.order.is_caught_up else []
+    if holds:
+        superseded = entries.Superseded("", keys=[hold.key for hold in holds])
+        replay.writer.after_commit(lambda rt: replay.writer.record(superseded))
+    return bool(holds)
 
 
-def drop(replay: Replay, operations: Iterable[Operation]) -> bool:
-    """Give up the holds among these, so that code which comes to one later asks again. False if none is."""
-    holds = [each for each in operations if isinstance(each.opening, entries.Hold) and not each.superseded]
-    held, waiting = (
-        [each for each in holds if each.holds_a_place],
-        [each for each in holds if not each.closed],
-    )
+def drop(replay: Replay, operations: Iterable[Operation]) -> list[Operation]:
+    """Give up the holds among these that have a place or wait for one, and return them."""
 
     def withdraw(hold: Operation, rt: Runtime) -> None:
         replay.waits.open.pop(hold.key, None)
         replay.writer.record(cancelling.close_unattended(rt, hold, replay.history.bookmarks.get(hold.key)))
 
-    release(replay, held)
-    for hold in waiting:
-        replay.writer.after_commit(partial(withdraw, hold))
-    return bool(held or waiting)
+    holds = [each for each in operations if isinstance(each.opening, entries.Hold)]
+    release(replay, holds)
+    for hold in holds:
+        if not hold.closed:
+            replay.writer.after_commit(partial(withdraw, hold))
+    return [hold for hold in holds if hold.holds_a_place or not hold.closed]

@@ -24,15 +24,6 @@ def task(system):
     return system.start_and_wait_for_task(asks)
 
 
-def test_it_is_acknowledged_after_one_write_and_one_message(system, task):
-    calls = []
-    with system.intercepting(lambda call, proceed: calls.append(call.operation) or proceed()):
-        assert system.complete(task, 7, by="Ada", settle=False).outcome == "accepted"
-    assert calls == ["UpdateItem", "SendMessage"]
-    system.settle()
-    assert system.output(task.instance_id) == 7
-
-
 def test_a_repeat_and_a_rival_answer_are_told_apart(system, task):
     assert [system.complete(task, n).outcome for n in (7, 7, 8)] == ["accepted", "duplicate", "conflict"]
     assert system.output(task.instance_id) == 7

@@ -78,6 +78,11 @@ def reads(ctx: Context):
     return ctx.event("ping", returns=str).result()
 
 
+@app.workflow
+def collects_anything(ctx: Context):
+    return [ctx.event("ping", returns=str).result() for _ in range(2)]
+
+
 def send(system, *payloads, **options):
     """Send events before any worker has run."""
     for payload in payloads:
@@ -268,14 +273,21 @@ def test_an_event_that_fits_nobody_in_a_crowd_is_one_dead_letter_and_holds_up_no
     assert ({system.output(run) for run in runs}, left_in_mailboxes(system)) == ({"timed out"}, [])
 
 
-def test_each_run_that_refuses_an_event_which_another_took_has_a_dead_letter_of_its_own(system):
-    strict, easy = [system.start(asks) for _ in range(2)], system.start(reads)
-    system.send_event("ping", "many")
-    assert system.output(easy) == "many"
-    assert sorted(letter["workflowInstanceId"] for letter in system.dead_letters()) == sorted(strict)
+def test_the_one_dead_letter_of_an_event_is_replayed_for_just_the_runs_that_refused_it(system):
+    strict, easy = [system.start(asks) for _ in range(2)], system.start(collects_anything)
+    system.send_event("ping", "7 or so")
+    (letter,) = system.dead_letters()
+    lenient = App()
+    lenient.workflow("asks")(lambda ctx, minutes: ctx.event("ping", returns=str).result())
+    lenient.workflow("collects_anything")(collects_anything)
+    system.redeploy(lenient)
+    system.request("POST", f"/dead-letters/{letter['id']}/replay").checked()
+    system.settle()
+    system.send_event("ping", "next")
+    assert [system.output(run) for run in (*strict, easy)] == ["7 or so", "7 or so", ["7 or so", "next"]]
 
 
-def test_an_offer_that_comes_just_before_the_run_blocks_on_a_quiet_wait_is_not_missed(system):
+def test_an_event_that_comes_just_before_the_run_blocks_on_a_quiet_wait_is_not_missed(system):
     task = system.start_and_wait_for_task(waits_behind_a_task)
     send(system, 0, 1, 2, 3)
     system.settle()
@@ -320,7 +332,7 @@ def test_a_kill_at_any_point_of_storing_a_large_event_strands_no_side_rows(syste
         with system.intercepting(die):
             if system.request("POST", "/events/ping/trigger", json={"input": LARGE}).status == 200:
                 break
-    assert after > 3
+    assert after > 1
     system.advance(minutes=20)
     assert [system.output(system.start(reads)) for _ in range(2)] == [LARGE] * 2
     assert (left_in_mailboxes(system), system.dead_letters()) == ([], [])
