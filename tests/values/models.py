@@ -120,7 +120,3 @@ class Colour(enum.StrEnum):
 class Point:
     x: float
     day: date | None = None
-
-
-def formats(system):
-    return {row["v"] for row in system.rows("state")}

@@ -7,6 +7,7 @@ from uuid import UUID, uuid4
 
 import pytest
 from pydantic import BaseModel, Field, create_model
+from typing_extensions import TypedDict
 
 from earmark import App, Context, current_step
 
@@ -24,6 +25,20 @@ class Mail(BaseModel, frozen=True):
 class Letter:
     to: str
     id: UUID = dataclasses.field(default_factory=uuid4)
+
+
+class Reply(Mail, frozen=True):
+    quoting: str
+    draft: UUID = Field(default_factory=uuid4)
+
+
+@dataclasses.dataclass
+class Parcel(Letter):
+    note: str = ""
+
+
+class Label(TypedDict):
+    to: str
 
 
 class Batch(BaseModel):
@@ -89,8 +104,10 @@ def test_a_random_or_dated_default_interrupts_nothing(system, operation, annotat
         (Batch, lambda: Batch(mails=[Mail(to="u1")])),
         (bytes, lambda: b"%PDF\xe2\xe3"),
         (float, lambda: float("inf")),
+        (Mail, lambda: Reply(to="u1", quoting="q")),
+        (Label, lambda: {"to": "u1", "mail": Mail(to="u1"), "scan": b"\xff", "lock": object()}),
     ],
-    ids=["validated", "set", "unwritable default", "bytes", "inf"],
+    ids=["validated", "set", "unwritable default", "bytes", "inf", "subclass", "extra keys"],
 )
 def test_other_arguments_of_a_step_match_on_a_replay(system, annotation, make):
     assert outcome(system, version(annotation, make)) == "done"
@@ -150,8 +167,21 @@ def filled(to):
         (Letter, lambda to: Letter(to=to)),
         (Batch, filled),
         (bytes, lambda to: b"\xff" + to.encode()),
+        (list[Mail], lambda to: [Reply(to="u1", quoting=to)]),
+        (Letter, lambda to: Parcel(to="u1", note=to)),
+        (Label, lambda to: {"to": "u1", "copy": to}),
     ],
-    ids=["text", "model", "default given", "dataclass", "filled in place", "bytes"],
+    ids=[
+        "text",
+        "model",
+        "default given",
+        "dataclass",
+        "filled in place",
+        "bytes",
+        "subclass",
+        "data subclass",
+        "extra key",
+    ],
 )
 def test_another_value_interrupts_the_run_and_is_named(system, annotation, make):
     before, after = version(annotation, lambda: make("ann")), version(annotation, lambda: make("bert"))

@@ -12,7 +12,7 @@ from pydantic import (
 )
 
 from earmark import App, Context
-from tests.values.models import PDF, Approved, Basket, Invoice, Login, Rejected, Tree, formats
+from tests.values.models import PDF, Approved, Basket, Invoice, Login, Rejected, Tree
 
 app = App()
 
@@ -49,11 +49,6 @@ def test_a_value_keeps_its_class_through_children_events_and_signals(system):
     assert other == {"discountCents": 7, "coupon": ""}
     assert basket == [500, "X"]
     assert [run.output for run in system.instances(react)] == ["Rejected"]
-
-
-def test_an_output_that_no_workflow_reads_needs_no_newer_format(system):
-    assert system.output(system.start(decide)) == {"by": "u1"}
-    assert formats(system) == {1}
 
 
 def test_what_the_api_shows_of_a_model_can_be_sent_back(system):

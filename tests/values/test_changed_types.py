@@ -192,3 +192,44 @@ def test_an_excluded_field_that_is_renamed_does_not_arrive_as_its_default(system
     for run in runs:
         system.send_event("go", instance_id=run)
     assert [system.instance(run).sub_status for run in runs] == [state, state]
+
+
+class Refund(BaseModel, frozen=True):
+    cents: int
+
+
+class Payment(BaseModel, frozen=True):
+    cents: int
+
+
+class PaymentWithFee(BaseModel):
+    cents: int
+    fee: int = 0
+
+
+@pytest.mark.parametrize("source", ["step", "input", "task"])
+def test_a_class_that_becomes_a_union_is_never_taken_for_another_member(system, source):
+    assert after_deploy(system, Refund, PaymentWithFee | Refund, {"cents": 5}, source) == "Refund(cents=5)"
+    cause = after_deploy(system, Refund, Payment | Refund, {"cents": 5}, source)
+    assert "fits Payment and Refund equally" in cause
+
+
+@pytest.mark.parametrize(
+    ("holding", "value"),
+    [
+        (lambda item: frozenset[item], [{"cents": 5}]),
+        (lambda item: dict[str, list[item]], {"a": [{"cents": 5}]}),
+        (lambda item: create_model("Entry", item=(item, ...)), {"item": {"cents": 5}}),
+    ],
+    ids=["set", "dict", "field"],
+)
+def test_nor_is_it_inside_another_value(system, holding, value):
+    cause = after_deploy(system, holding(Refund), holding(Payment | Refund), value)
+    assert "fits Payment and Refund equally" in cause
+
+
+def test_members_in_a_set_are_not_taken_for_such_a_change(system):
+    either = frozenset[Payment | Refund]
+    assert (
+        after_deploy(system, either, either, frozenset({Payment(cents=5)})) == "frozenset({Payment(cents=5)})"
+    )

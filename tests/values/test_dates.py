@@ -60,6 +60,8 @@ def test_an_event_keeps_a_zone(system):
     [
         (datetime, '"20300131"', "2030-01-31T09:30:00Z"),
         (datetime, "20300131", "2030-01-31T09:30:00Z"),
+        (datetime, "20300131093000", "2030-01-31T09:30:00Z"),
+        (datetime, "203001310930.0", "2030-01-31T09:30:00Z"),
         (datetime, '"2030"', "2030-01-31T09:30:00Z"),
         (list[Meeting], '[{"at": "20300131093000"}]', "2030-01-31T09:30:00Z"),
         (datetime, '"next week"', "2030-01-31T09:30:00Z"),
@@ -95,6 +97,7 @@ class Compact(BaseModel):
     [
         (datetime, "1896082200", datetime(2030, 1, 31, 9, 30, tzinfo=UTC)),
         (datetime, '"1896082200000"', datetime(2030, 1, 31, 9, 30, tzinfo=UTC)),
+        (datetime, "631152000000", datetime(1990, 1, 1, tzinfo=UTC)),
         (datetime | str, '"20300131"', "20300131"),
         (datetime | int, '"20300131"', 20300131),
         (Compact, '{"on": "20300131"}', Compact(on="2030-01-31")),

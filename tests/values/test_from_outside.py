@@ -8,7 +8,9 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from earmark import App, Context, Event
+from earmark.core.errors import Invalid
 from tests.values.journeys import answered
+from tests.values.models import PDF, Tree
 
 app = App()
 
@@ -102,7 +104,6 @@ def test_json_that_fits_two_members_equally_is_refused_with_both_names(system, r
 def test_json_that_fits_one_reading_best_arrives_as_that(system, returns, body, expected):
     reply, seen = answered(system, returns, body)
     assert (reply.status, repr(seen)) == (200, repr([expected]))
-    assert {row["v"] for row in system.rows("state")} == {1}
 
 
 class Order(BaseModel):
@@ -212,3 +213,8 @@ def test_a_field_that_was_not_sent_stays_unset(system, sent):
     assert [(run.input, run.output) for run in system.instances()] == [
         ({"name": "n", "phone": None}, sent)
     ] * 3
+
+
+def test_bytes_that_json_cannot_carry_are_refused_with_the_remedy(system):
+    with pytest.raises(Invalid, match=r"children\.0\.data, bytes that are not UTF-8.*base64"):
+        system.complete("any", Tree(data=b"", children=[Tree(data=PDF)]))

@@ -1,5 +1,6 @@
 """A secret reaches the code that needs it, and is masked wherever it is shown."""
 
+import dataclasses
 from typing import Annotated, Any
 
 import pytest
@@ -123,3 +124,27 @@ def test_a_refusal_does_not_quote_what_a_serializer_raised(system):
 
     message = carried(system, Annotated[SecretStr, PlainSerializer(write)], TOKEN)[0].message
     assert ("`write`: ValueError" in message, "hunter2" in message) == (True, False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Account:
+    token: SecretStr
+    spares: list[SecretStr] = dataclasses.field(default_factory=list)
+    note: str | SecretStr = "plain"
+
+
+@pytest.mark.parametrize("annotation", [list[Account], Any])
+def test_plain_text_in_a_secrets_field_is_masked_too(system, annotation):
+    account = Account("hunter2", [TOKEN, "hunter2"])
+    (got,), shown = carried(system, annotation, [account])
+    assert shown == [{"token": MASK, "spares": [MASK, MASK], "note": "plain"}]
+    assert got == (
+        Account(TOKEN, [TOKEN] * 2) if annotation is not Any else vars(Account(TOKEN, [TOKEN] * 2))
+    )
+    assert account.token == "hunter2"
+
+
+def test_so_is_text_that_is_assigned_to_a_models(system):
+    grant = Grant(token=TOKEN)
+    grant.token = "hunter2"
+    assert carried(system, Grant, grant) == (Grant(token=TOKEN), {"user": "ann", "token": MASK})

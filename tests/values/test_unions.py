@@ -187,3 +187,32 @@ class Price(BaseModel):
 def test_a_validator_that_changes_its_dict_in_place_has_its_effect_once(system):
     got, _ = carried(system, Price | Refund, {"cents": 5, "on": "today"})
     assert got.on == "today!"
+
+
+class Case(BaseModel):
+    decision: Approved | Rejected
+    on: date | None = None
+    earlier: list["Case"] = []
+
+    def __init__(self, verdict=None, **fields):
+        super().__init__(**fields | ({"decision": verdict} if verdict else {}))
+
+
+@pytest.mark.parametrize(
+    ("body", "named"),
+    [
+        ({"decision": {"reason": "no"}}, "decision.Rejected.reason"),
+        ({"verdict": {"reason": "no"}}, "decision.Rejected.reason"),
+        ({"decision": {}, "earlier": [{"verdict": {"reason": "no"}}]}, "earlier.0.decision.Rejected.reason"),
+        ({"decision": {}, "on": "20304000"}, "on: Input should be a date"),
+    ],
+)
+def test_a_model_with_its_own_init_is_read_as_carefully_as_any(system, body, named):
+    assert named in answered(system, Case, json.dumps(body))[0].json["detail"]
+    assert named in carried(system, Case, body)[0].message
+
+
+def test_a_models_own_init_still_shapes_what_it_is_given(system):
+    _, seen = answered(system, Case, '{"verdict": {"reason": "far too dear"}}')
+    assert seen == [Case(Rejected(reason="far too dear"))]
+    assert vars(seen[0]).keys() == Case.model_fields.keys()

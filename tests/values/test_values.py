@@ -39,7 +39,6 @@ from tests.values.models import (
     Rounded,
     Strict,
     Tree,
-    formats,
 )
 
 app = App()
@@ -124,10 +123,9 @@ class Label:
     ],
     ids=lambda given: type(given).__name__,
 )
-def test_the_conversions_that_are_meant_stay_and_need_no_newer_format(system, annotation, value, expected):
+def test_the_conversions_that_are_meant_stay(system, annotation, value, expected):
     got, _ = carried(system, annotation, value)
     assert (got, type(got)) == (expected, type(expected))
-    assert formats(system) == {1}
 
 
 def looped():
@@ -158,22 +156,6 @@ def test_what_cannot_be_kept_fails_its_step_by_name(system, annotation, value, n
     assert isinstance(failure, StepFailed)
     assert failure.message.startswith("The result of 'make' ")
     assert named in failure.message
-
-
-@pytest.mark.parametrize(
-    ("annotation", "value", "expected"),
-    [
-        (Contact, Contact(name="n"), {1}),
-        (Approved | Rejected, Approved(), {1}),
-        (Invoice, Invoice(net=1), {1}),
-        (Approved | Rejected, Rejected(), {1, 2}),
-        (bytes, PDF, {1, 2}),
-    ],
-    ids=repr,
-)
-def test_only_a_row_that_format_1_would_misread_has_format_2(system, annotation, value, expected):
-    carried(system, annotation, value)
-    assert formats(system) == expected
 
 
 def test_a_large_value_keeps_its_marks_in_side_rows(system):

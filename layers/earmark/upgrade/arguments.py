@@ -29,7 +29,10 @@ def differing(opening: entries.Opening, values: _Values) -> list[str] | None:
 def _differing(opening: entries.Opening, values: _Values, *, as_pydantic: bool) -> list[str] | None:
     digest_of_all, of_each = opening.arguments
     if of_each is not None:
-        given = {name: v.codec.given(v.value, as_pydantic=as_pydantic) for name, v in values.items()}
+        given = {
+            name: v.codec.given(v.value, as_pydantic=as_pydantic, only_declared=True)
+            for name, v in values.items()
+        }
         names = digests.differing(of_each, {name: digests.digests_of(each) for name, each in given.items()})
     else:
         names = list(values) if len(values) == 1 else []

@@ -14,7 +14,7 @@ from types import TracebackType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, Union, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from pydantic_core import to_json
 
 from earmark.core import bounds
 from earmark.core.errors import Abort, ConfigurationError, Invalid, TooLarge
@@ -27,6 +27,7 @@ from earmark.values.codec import (
     parts,
     renames,
     repairs,
+    secrets,
     shapes,
     untyped,
 )
@@ -141,6 +142,9 @@ class Codec(Generic[T]):
         data = self._dump(value)
         with self._storing:
             jsontext.check_payload(self.what, data)
+            if self._shape.node_types & secrets.MAY_HOLD_ONE and not parts.equal(data, value):
+                given, value = value, secrets.wrapped(value, self._shape)
+                data = data if value is given else self._dump(value)
             stored = self._marked(value, data, data)
         if type(value) not in parts.SCALARS:
             with suppress(Invalid):  # A computed field that raises, or is no JSON, is not shown.
@@ -207,27 +211,16 @@ class Codec(Generic[T]):
         return fingerprints.sort_sets(data, value)
 
     @_in_own_context
-    def given(self, value: T, *, as_pydantic: bool = False) -> list[Any]:
-        """The value as its caller gave it, whatever its defaults are. A dataclass may give two readings."""
+    def given(self, value: T, *, as_pydantic: bool = False, only_declared: bool = False) -> list[Any]:
+        """The value as its caller gave it, whatever its defaults are. A dataclass may give two readings.
 
-        def written(**options: Any) -> Any:
-            dump = partial(
-                self._serializer(as_pydantic).to_python,
-                value,
-                **_WRITING | options,
-            )
-            with self._writing:
-                try:
-                    return dump(mode="json")
-                except (UnicodeDecodeError, PydanticSerializationError):  # Bytes that are not UTF-8.
-                    return to_jsonable_python(dump(), bytes_mode="base64")
-
-        try:
-            data = written(by_alias=False)
-        except Invalid:  # A default may be something that has no JSON form, such as a client.
-            data = written(by_alias=False, exclude_defaults=True)
+        With `only_declared`, without a subclass's own fields and a TypedDict's extra keys.
+        """
+        with self._writing:
+            data = fingerprints.written(self._serializer(as_pydantic), value)
         with self._storing:
-            readings = [fingerprints.given(value, data, with_fixed_defaults=kept) for kept in (False, True)]
+            of = partial(fingerprints.given, value, data, only_declared=only_declared)
+            readings = [of(with_fixed_defaults=kept) for kept in (False, True)]
             jsontext.check_digestible(readings)
         return readings
 
@@ -269,16 +262,18 @@ class Codec(Generic[T]):
         if (size := len(jsontext.dump(mark))) > _MARKS_BYTES:
             raise TooLarge(f"{self.what} needs {size:,} bytes beside its JSON; the limit is 8 MiB.")
         restored = self._restored(Encoded(data, {"value": mark}))
-        if marks.changes_value(rest := marks.difference(value, restored, self._shape), or_set_fields=True):
+        if marks.changes_value(rest := marks.difference(value, restored, self._shape)):
             raise marks.unstorable_at(rest)
-        misread = plain is MISSING or (marks.changes_value(mark) and not parts.equal(restored, plain))
-        return {"value": mark} | ({"misread": True} if misread else {})
+        return {"value": mark}
 
     def _restored(self, stored: Encoded) -> T:
         mark = stored.marks.get("value", stored.marks.get("untyped", {}) if self.annotation is Any else {})
-        if mark == {}:
-            return self._read(stored.json)
         decoded = MISSING if repairs.replaces(mark) else self._read(stored.json)
+        if self._shape.holds_rival_records and marks.lacks_member(mark, decoded, self._shape):
+            with self._validating:  # Its members are then chosen as those of JSON from outside are.
+                decoded = self._without_iterators(self._validation.of_sent(to_json(stored.json)))
+        if mark == {}:
+            return decoded
         with self._validating:
             repairer = Repairer(allows_moved=True)
             value: T = repairer.apply(mark, decoded, self._shape)
@@ -308,7 +303,7 @@ class Codec(Generic[T]):
                 return self.validated(value).value
         if "untyped" in sent.marks:
             return self.validated(ANY_PAYLOAD.decode(sent)).value
-        if sent.marks.keys() >= {"sent", "misread"}:
+        if sent.marks.keys() >= {"sent", "misread"}:  # An event of format 2, which has no `untyped`.
             raise Invalid(
                 f"{self.what} has bytes that are not UTF-8. Declare the type that they were sent as."
             )

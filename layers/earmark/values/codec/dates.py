@@ -9,6 +9,8 @@ from pydantic_core import PydanticCustomError, TzInfo
 _NUMERIC = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
 _UNIX_TIME = re.compile(r"(\d{10}|\d{13})(\.\d+)?")
 """In seconds or milliseconds, from 2001 on."""
+_COMPACT = re.compile(r"(19|2\d)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])[0-2]\d[0-5]\d([0-5]\d(\d{3})?)?")
+"""A date and a time without separators, to the minute, the second or the millisecond."""
 _SUSPECT = re.compile(rb'"[-+]?[\d.]+([eE][-+]?\d+)?"|\d{8}')
 _ZONE_FILE = re.compile(r"tzfile\('(?:.*zoneinfo/)?(.+)'\)")
 
@@ -19,13 +21,17 @@ def may_hold_digits(text: bytes) -> bool:
 
 
 def check_not_digits(value: Any, node_type: str) -> None:
-    """Refuse 20300131, which is no moment of August 1970, and other text that is only a number."""
+    """Refuse 20300131 and 20300131093000, which are no Unix times, and other text that is only a number."""
     if isinstance(value, str):
         misread = _NUMERIC.fullmatch(value) and not _UNIX_TIME.fullmatch(value)
     else:
-        misread = isinstance(value, int | float) and 10**7 <= value < 10**8
+        misread = isinstance(value, int | float) and (10**7 <= value < 10**8 or _is_compact(value))
     if misread:
         raise PydanticCustomError(f"{node_type}_parsing", f"Input should be a {node_type}, not only digits")
+
+
+def _is_compact(number: float) -> bool:
+    return 10**11 <= number < 10**17 and _COMPACT.fullmatch(str(int(number))) is not None
 
 
 def zone_of(value: datetime | time) -> list[Any] | None:

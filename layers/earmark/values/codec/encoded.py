@@ -14,7 +14,6 @@ class Encoded:
     | Mark        | Holds                                                                           |
     |-------------|---------------------------------------------------------------------------------|
     | `value`     | How to make the value from what its JSON decodes to. See `marks`.               |
-    | `misread`   | True if the JSON alone decodes to an unequal value, or not at all.              |
     | `unmatched` | The keys in which the JSON differs from what its type writes. See `renames`.    |
     | `fields`    | The number and checksum of the type's fields, if JSON may leave one out.        |
     | `sent`      | The whole value by its own classes, for an event's receiver that has them too.  |

@@ -3,16 +3,36 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from earmark.values import jsontext
-from earmark.values.codec import parts
+from earmark.values.codec import parts, shapes, untyped
 from earmark.values.codec.mistakes import Unstorable
 
 
-def given(value: Any, data: Any, *, with_fixed_defaults: bool) -> Any:
+def written(serializer: Any, value: Any) -> Any:
+    """The value's JSON by field name."""
+
+    def dump(**options: Any) -> Any:
+        python = partial(
+            serializer.to_python, value, by_alias=False, round_trip=True, warnings=False, **options
+        )
+        try:
+            return python(mode="json")
+        except (UnicodeDecodeError, PydanticSerializationError):  # Bytes that are not UTF-8.
+            return to_jsonable_python(python(), bytes_mode="base64")
+
+    try:
+        return dump()
+    except Exception:  # A default may be something that has no JSON form, such as a client.
+        return dump(exclude_defaults=True)
+
+
+def given(value: Any, data: Any, *, with_fixed_defaults: bool, only_declared: bool) -> Any:
     """Take the fields that the caller left out from `data`, the value's JSON by field name. Sort its sets.
 
     A dataclass does not know which fields it was given. One that equals a fixed default may be either,
@@ -20,7 +40,7 @@ def given(value: Any, data: Any, *, with_fixed_defaults: bool) -> Any:
     """
 
     def of(part: Any, part_data: Any) -> Any:
-        return given(part, part_data, with_fixed_defaults=with_fixed_defaults)
+        return given(part, part_data, with_fixed_defaults=with_fixed_defaults, only_declared=only_declared)
 
     if type(value) in parts.SCALARS:
         return data
@@ -30,10 +50,15 @@ def given(value: Any, data: Any, *, with_fixed_defaults: bool) -> Any:
         return of(value.root, data)
     if isinstance(data, dict) and parts.is_record(value):
         fields = parts.fields_of(value, type(value))
+        if not only_declared and fields.keys() - data.keys():
+            with suppress(Exception):  # What has no JSON form cannot be compared.
+                data = written(shapes.adapter_of(type(value)).serializer, value) | data
         found = {name: of(fields.get(name), part) for name, part in data.items()}
         return {
             name: part for name, part in found.items() if _was_given(value, name, part, with_fixed_defaults)
         }
+    if isinstance(data, dict) and isinstance(value, dict) and len(value) > len(data) and not only_declared:
+        return {key: of(value.get(key), part) for key, part in (_extra_keys(value, data) | data).items()}
     if isinstance(data, dict) and isinstance(value, Mapping) and len(value) == len(data):
         in_order = zip(data.items(), value.values(), strict=True)
         return {key: of(value.get(key, item), part) for (key, part), item in in_order}
@@ -53,6 +78,15 @@ def sort_sets(data: Any, shape: Any) -> Any:
         shapes = {str(key): value for key, value in shape.items()}
         return {key: sort_sets(value, shapes.get(key)) for key, value in data.items()}
     return data
+
+
+def _extra_keys(value: dict[Any, Any], data: dict[str, Any]) -> dict[str, Any]:
+    """The JSON of the entries that a TypedDict does not declare, where they have any."""
+    found = {}
+    for key in value.keys() - data.keys():
+        with suppress(Exception):
+            found[str(key)] = written(untyped.ADAPTER.serializer, value[key])
+    return found
 
 
 def _was_given(record: Any, name: str, fingerprint: Any, with_fixed_defaults: bool) -> bool:

@@ -11,6 +11,7 @@ an object has some of these keys:
 | `fields`       | A mark for each field of a new record that cannot be read from JSON.                  |
 | `zone`         | The name of a datetime's or a time's zone, and its `fold`.                            |
 | `member`       | The union's member. It is what the JSON decodes to today, but the union may change.   |
+| `members`      | With `items`: the set is what its JSON decodes to, and they only name its members.    |
 | `parts`        | Marks for the fields, keys or indexes that differ.                                    |
 | `set`, `unset` | The corrections to a model's `model_fields_set`.                                      |
 """
@@ -80,8 +81,8 @@ def _as_untyped(value: Any, decoded: Any, shape: Shape) -> Mark:
 
 def _record(value: Any, decoded: Any, cls: type, shape: Shape) -> Mark:
     if type(decoded) in (cls, type(value)):
-        ambiguous = len(shape.records) > 1 and shape.has_union
-        return _fields(value, decoded, shape) | ({"member": label(type(decoded))} if ambiguous else {})
+        member = {"member": label(type(decoded))} if shape.has_rival_records else {}
+        return _fields(value, decoded, shape) | member
     if not _is_declared_record(value, shape):
         raise Unstorable(f"a {cls.__name__} is not of the declared type")
     try:
@@ -143,7 +144,11 @@ def _collection(value: Any, decoded: Any, cls: type, shape: Shape) -> Mark:
     if same_class and isinstance(value, SETS):
         as_decoded = _items(decoded, shape)
         if sorted(map(json.dumps, items)) == sorted(map(json.dumps, as_decoded)):
-            return {}
+            return (
+                {"is": label(cls), "items": items, "members": True}
+                if lacks_member({}, decoded, shape)
+                else {}
+            )
     return {"is": label(cls), "items": items}
 
 
@@ -234,18 +239,40 @@ def _part(name: object, value: Any, decoded: Any, shape: Shape) -> Mark:
         raise error.inside(name) from None
 
 
-def changes_value(mark: Mark, *, or_set_fields: bool = False) -> bool:
-    """Whether a mark does more than name a union's member and, unless that counts, the unset fields."""
-    if not isinstance(mark, dict) or mark.keys() & {"is", "json", "zone"}:
+def changes_value(mark: Mark) -> bool:
+    """Whether a mark does more than name a union's member."""
+    if not isinstance(mark, dict):
         return True
-    inside = (changes_value(part, or_set_fields=or_set_fields) for part in mark.get("parts", {}).values())
-    return (or_set_fields and bool(mark.keys() & {"set", "unset"})) or any(inside)
+    if mark.keys() & {"is", "json", "zone", "set", "unset"}:
+        return "members" not in mark
+    return any(map(changes_value, mark.get("parts", {}).values()))
+
+
+def lacks_member(mark: Mark, decoded: Any, shape: Shape) -> bool:
+    """Whether pydantic guessed a record's class and the mark names none, as if the union is new."""
+    if type(decoded) in SCALARS or shape.is_any or not isinstance(mark, dict) or mark.keys() & {"is", "json"}:
+        return False
+    inner, cls = mark.get("parts", {}), type(decoded)
+    if cls in shape.records:
+        fields = parts.fields_of(decoded, cls)
+        stored = fields.keys() & decoded.model_fields_set if parts.is_model(decoded) else fields
+        return (shape.has_rival_records and "member" not in mark) or any(
+            lacks_member(inner.get(name, {}), fields[name], shape.field(cls, name)) for name in stored
+        )
+    if isinstance(decoded, dict):
+        by_key = all(type(key) is str for key in decoded)
+        return any(
+            lacks_member(inner.get(key if by_key else str(index), {}), part, shape.entry(key))
+            for index, (key, part) in enumerate(decoded.items())
+        )
+    items = enumerate(decoded) if isinstance(decoded, SEQUENCES + SETS) else ()
+    return any(lacks_member(inner.get(str(index), {}), item, shape.item(index)) for index, item in items)
 
 
 def unstorable_at(mark: Mark) -> Unstorable:
     """The error for the first difference that a mark records."""
     inner = mark.get("parts", {}) if isinstance(mark, dict) and "is" not in mark else {}
-    name = next((name for name, part in inner.items() if changes_value(part, or_set_fields=True)), None)
+    name = next((name for name, part in inner.items() if changes_value(part)), None)
     return (
         Unstorable("it would come back changed") if name is None else unstorable_at(inner[name]).inside(name)
     )

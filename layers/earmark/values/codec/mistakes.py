@@ -44,7 +44,7 @@ class Unstorable(Unfit):
         return self
 
     def __str__(self) -> str:
-        return f"{_at(self.path)}{self.problem}. Give it another value or type."
+        return f"{at(self.path)}{self.problem}. Give it another value or type."
 
 
 def refusal(problem: str, error: BaseException) -> Invalid:
@@ -53,7 +53,7 @@ def refusal(problem: str, error: BaseException) -> Invalid:
         return Invalid(f"{problem}: {_cause(error)}")
     found = first_of(error)
     if found[0]["type"] == AMBIGUOUS:
-        return Invalid(f"{problem}: {bounds.printable(_at(found[0]['loc']) + found[0]['msg'])}")
+        return Invalid(f"{problem}: {bounds.printable(at(found[0]['loc']) + found[0]['msg'])}")
     refused = Invalid(f"{problem}: {_in_words(found)}")
     refused.errors = [
         {
@@ -95,7 +95,7 @@ def _message(mistake: ErrorDetails) -> str:
     return f"{mistake['msg']}. Write it as {form}" if form else mistake["msg"]
 
 
-def _at(path: Any) -> str:
+def at(path: Any) -> str:
     return f"at {'.'.join(map(str, path))}, " if path else ""
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from pydantic_core import core_schema
+from pydantic_core import SchemaValidator, core_schema
 
 from earmark.values.codec.shapes import Schema
 
@@ -43,8 +43,8 @@ def rewritten(root: Schema, config: Any, definitions: Mapping[str, Schema], rule
 
         if node.get("type") == "definition-ref":
             wanted.append(node["schema_ref"])
-        elif node.get("custom_init"):  # Its own __init__ validates it.
-            return inside(node)
+        elif node.get("custom_init"):  # Its own __init__ validates it: see `initialised_with`.
+            return rule(node, config, inside)
         elif node.get("type") in ("model", "dataclass") and "__pydantic_validator__" in vars(node["cls"]):
             return inside(node) | {"cls": _stand_in(node["cls"])}
         return rule(node, config, inside) if "type" in node else inside(node)
@@ -57,12 +57,27 @@ def rewritten(root: Schema, config: Any, definitions: Mapping[str, Schema], rule
     return core_schema.definitions_schema(schema, list(used.values())) if used else schema
 
 
+def initialised_with(cls: Any, validator: Callable[[], SchemaValidator]) -> type:
+    """A stand-in for a model that defines `__init__`, in which `super().__init__` uses another validator."""
+    if type(cls).__call__ is not type.__call__:
+        return cls  # type: ignore[no-any-return]
+
+    def initialise(_: type, /, **given: Any) -> Any:
+        model = cls.__new__(cls, **given)
+        vars(model)["__pydantic_validator__"] = validator()  # BaseModel looks for it on the instance.
+        model.__init__(**given)
+        vars(model).pop("__pydantic_validator__", None)
+        return model
+
+    return _stand_in.__wrapped__(cls, type("Initialising", (ABCMeta,), {"__call__": initialise}))
+
+
 @lru_cache(1024)
-def _stand_in(cls: Any) -> type:
+def _stand_in(cls: Any, metaclass: type[ABCMeta] = ABCMeta) -> type:
     """A class whose instances are those of `cls`.
 
     Given `cls` itself, pydantic would use the validator that it has built for it, and not read the schema.
     """
-    stand_in = ABCMeta(cls.__name__, (), {"__new__": lambda _: cls.__new__(cls)})
+    stand_in = metaclass(cls.__name__, (), {"__new__": lambda _: cls.__new__(cls)})
     stand_in.register(cls)
     return stand_in

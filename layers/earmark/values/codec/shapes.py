@@ -160,6 +160,21 @@ class Shape:
         return any(node["type"] == "union" for node in self.layers)
 
     @cached_property
+    def has_rival_records(self) -> bool:
+        """Whether pydantic guesses between records here, so that a mark names the member."""
+        return len(self.records) > 1 and self.has_union
+
+    @cached_property
+    def holds_rival_records(self) -> bool:
+        """The same at any depth."""
+        unions = (node for node in self._every_node if node.get("type") == "union")
+        return any(self.only(union).has_rival_records for union in unions)
+
+    @cached_property
+    def takes_secret(self) -> bool:
+        return any("secret" in _tags(node) for node in self.layers)
+
+    @cached_property
     def node_types(self) -> set[str]:
         """The types of all nodes at any depth, so that a walk with nothing to find can be skipped."""
         return {name for node in self._every_node for name in _tags(node)}
@@ -452,5 +467,9 @@ def _tags(node: Schema) -> Iterator[str]:
             yield "alias"
         if "serialization_alias" in node:
             yield "written-alias"
+    if node.get("type") == "json-or-python":  # The schema of Secret[T] does not name its class.
+        writer = node.get("serialization", {}).get("function")
+        if _is_pydantics(writer) and "secret" in getattr(writer, "__qualname__", "").lower():
+            yield "secret"
     if node.get("extra_fields_behavior") == "allow":
         yield "extra"

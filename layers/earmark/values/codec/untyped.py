@@ -11,8 +11,9 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from earmark.core.errors import Invalid
 from earmark.values.codec import parts
-from earmark.values.codec.mistakes import Unstorable
+from earmark.values.codec.mistakes import Unstorable, at
 
 ADAPTER: TypeAdapter[Any] = TypeAdapter(Any, config={"ser_json_inf_nan": "constants"})
 KEPT = (bytes, *parts.SECRETS)
@@ -42,7 +43,15 @@ def revealed(value: Any, *, round_trip: bool = True) -> Any:
     def reveal(leaf: Any, data: Any) -> Any:
         return data if isinstance(leaf, bytes) else revealed(leaf.get_secret_value())
 
-    data = to_jsonable_python(value, by_alias=True, round_trip=round_trip)
+    try:
+        data = to_jsonable_python(value, by_alias=True, round_trip=round_trip)
+    except (UnicodeDecodeError, PydanticSerializationError):
+        if (path := _path_to_binary(value)) is None:
+            raise
+        raise Invalid(
+            f"The request cannot be written as JSON: {at(path)}bytes that are not UTF-8 have no JSON form. "
+            'Give their model the config ser_json_bytes="base64" and val_json_bytes="base64".'
+        ) from None
     has_secret = any(isinstance(part, parts.SECRETS) for part in parts.within(value))
     return _put_back(data, _dump(value, round_trip=round_trip), reveal) if has_secret else data
 
@@ -58,14 +67,23 @@ def _dump(value: Any, *, round_trip: bool = True, **mode: Any) -> Any:
     return ADAPTER.dump_python(value, by_alias=True, round_trip=round_trip, warnings=False, **mode)
 
 
+def _is_binary(value: Any) -> bool:
+    return isinstance(value, bytes | bytearray) and value.decode(errors="ignore").encode() != value
+
+
+def _path_to_binary(value: Any) -> list[Any] | None:
+    for name, part in parts.parts_of(value):
+        if (path := _path_to_binary(part)) is not None:
+            return [name, *path]
+    return [] if _is_binary(value) else None
+
+
 def _with_base64(value: Any) -> Any:
     if isinstance(value, dict):
         return {_with_base64(key): _with_base64(part) for key, part in value.items()}
     if isinstance(value, parts.SEQUENCES + parts.SETS):
         return tuple(map(_with_base64, value))
-    if isinstance(value, bytes | bytearray) and value.decode(errors="ignore").encode() != value:
-        return base64.urlsafe_b64encode(value).decode()
-    return value
+    return base64.urlsafe_b64encode(value).decode() if _is_binary(value) else value
 
 
 def _put_back(data: Any, python: Any, put: Callable[[Any, Any], Any]) -> Any:

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic_core import PydanticKnownError, SchemaSerializer, SchemaValidator, core_schema
 
-from earmark.values.codec import dates, parts, rewriting, unions
+from earmark.values.codec import dates, parts, rewriting, shapes, unions
 from earmark.values.codec.rewriting import Inside, Rule
 from earmark.values.codec.shapes import Schema, Shape
 
@@ -52,6 +52,9 @@ class Validation:
         valid = self._adapter.validate_python(self._own(value))
         return list(valid) if isinstance(valid, Iterator) else valid
 
+    def careful(self, *, keeps_keys: bool) -> SchemaValidator:
+        return self._for_python if keeps_keys else self._for_json
+
     @cached_property
     def serializer(self) -> Any:
         """pydantic's own does not follow the type into a list that stands for an Iterable."""
@@ -88,6 +91,9 @@ class Validation:
             return core_schema.with_info_plain_validator_function(
                 unions.Chooser(node, self._shape, careful, plain)
             )
+        if node.get("custom_init"):
+            validator = partial(_for_init, node["cls"], keeps_keys=rule is not None)
+            return inside(node) | {"cls": rewriting.initialised_with(node["cls"], validator)}
         if node["type"] in _DATES:
             return core_schema.with_info_plain_validator_function(partial(_date, node["type"], plain(node)))
         return _eager(node, config, inside)
@@ -104,6 +110,11 @@ class Validation:
 
     def _rewritten(self, node: Schema, config: Any, rule: Rule) -> Schema:
         return rewriting.rewritten(node, config, self._shape.definitions, rule)
+
+
+@lru_cache(256)
+def _for_init(cls: type, *, keeps_keys: bool) -> SchemaValidator:
+    return Validation(shapes.adapter_of(cls), shapes.of_class(cls)).careful(keeps_keys=keeps_keys)
 
 
 def _eager(node: Schema, config: Any, inside: Inside) -> Schema:
