@@ -19,7 +19,7 @@ def snapshot(name):
 
 def test_the_http_api_keeps_every_promise_of_its_snapshot():
     assert (
-        changelog.unlisted(http_surface.breaks(snapshot("openapi.json"), openapi.document(table.routes())))
+        changelog.unlisted(http_surface.breaks(snapshot("openapi.json"), openapi.document(table.routes)))
         == []
     )
 

@@ -16,7 +16,7 @@ FOLDER = Path(__file__).parent / "snapshots"
 
 if __name__ == "__main__":
     for name, today, breaks in [
-        ("openapi.json", openapi.document(table.routes()), http_surface.breaks),
+        ("openapi.json", openapi.document(table.routes), http_surface.breaks),
         ("python.json", python_surface.current(), python_surface.breaks),
         ("cli.json", cli_surface.current(), python_surface.breaks),
     ]:

@@ -1,6 +1,7 @@
 """The OpenAPI document, made from the route table so that the two cannot drift apart."""
 
 import inspect
+from collections.abc import Callable
 from functools import cache
 from http import HTTPStatus
 from typing import Any
@@ -52,8 +53,8 @@ def refusals(route: Route) -> list[int]:
 
 
 @cache
-def document(table: tuple[Route, ...]) -> Json:
-    routes = [route for route in table if route.documented]
+def document(all_routes: Callable[[], tuple[Route, ...]]) -> Json:
+    routes = [route for route in all_routes() if route.documented]
     uses: list[Use] = [(Problem, "serialization")]
     uses += [(route.body, "validation") for route in routes if route.body]
     uses += [(route.response, "serialization") for route in routes if route.response]

@@ -22,7 +22,7 @@ def get_health(request: Request) -> Health:
 @routes.get("/openapi.json", PUBLIC, media_type="application/json")
 def get_openapi(request: Request) -> Reply:
     """Get this document."""
-    return Reply(json.dumps(openapi.document(request.all_routes())), "application/json")
+    return Reply(json.dumps(openapi.document(request.all_routes)), "application/json")
 
 
 @routes.get("/stats", Permission.READ)
