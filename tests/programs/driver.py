@@ -94,12 +94,17 @@ class Driver:
         run = self.read(f"/workflow-instances/{RUN}")
         world.is_code_bad = False
         is_flaky = run["subStatus"] == "Faulted" and label_of(run["error"]["message"]) == "flaky"
-        if not (is_flaky or (run["subStatus"] == "Interrupted" and run["error"]["operation"] == "begin")):
-            return False
-        world.mended, world.retries = list(world.tripped), world.retries + 1
-        assert world.retries <= _MOST_RETRIES, f"Retries do not help: {run['error']}"
-        self._post(f"/workflow-instances/{RUN}/retry", {})
-        return True
+        stopped = [RUN] if is_flaky else []
+        for each in self.read("/workflow-instances", subStatus="Interrupted")["items"]:
+            error = self.read(f"/workflow-instances/{each['id']}")["error"]
+            # Three kills in a row are blamed on the workflow.
+            assert error["operation"] == "begin" or "killed the worker" in error["message"], error
+            stopped.append(each["id"])
+        for run_id in stopped:
+            world.mended, world.retries = list(world.tripped), world.retries + 1
+            assert world.retries <= _MOST_RETRIES, f"Retries do not help: {run['error']}"
+            self._post(f"/workflow-instances/{run_id}/retry", {})
+        return bool(stopped)
 
     def _post(self, path, body, **options):
         """Repeats a request that fails. One that comes too late, as a loser's answer may, gets 409 or 410."""

@@ -30,7 +30,6 @@ class Mishaps:
         self._calls_left -= 1
         if self._calls_left:
             return proceed()
-        # Far enough apart that the worker does not blame the workflow for three kills in a row.
         self._calls_left, kind = self._chance.randint(12, self._longest_gap), self._chance.choice(_KINDS)
         if call.operation == "SendMessage" and kind == "lost reply":
             return {"MessageId": "lost"}
