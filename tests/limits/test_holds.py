@@ -296,3 +296,19 @@ def test_a_retry_takes_the_hold_again_for_a_failure_that_was_raised_after_its_bl
     assert rig.order == ["flaky"]
     rig.answer("third")
     assert (rig.output("run"), rig.order) == ("flaky", ["flaky", "flaky"])
+
+
+@pytest.mark.parametrize("join", ["all", "wait", "map"])
+def test_a_replay_does_not_ask_again_for_a_hold_in_which_it_joined(rig, join):
+    def body(ctx):
+        with ctx.hold(rig.other, "k"):
+            if join == "map":
+                ctx.map(rig.call, ["a"])
+            else:
+                getattr(ctx, join)(ctx.start(rig.call, "a"))
+        return ctx.task(rig.ask, "after").result()
+
+    rig.redeploy(rig.declare(concurrency=1, other={"concurrency": 1}, limited=False))
+    rig.run("run", body), rig.hold("next", limit="other")
+    rig.answer("after")
+    assert rig.output("run") == "after"

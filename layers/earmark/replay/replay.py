@@ -137,8 +137,19 @@ class Replay:
             branch.cancellation = self._cancellation_site(branch).operation
         return branch
 
-    def site(self, kind: type[Opening], name: str, *, distinct: object = None, counted: bool = True) -> Site:
-        """Find an operation by branch, scope, kind, name and occurrence, never by its position alone."""
+    def site(
+        self,
+        kind: type[Opening],
+        name: str,
+        *,
+        distinct: object = None,
+        counted: bool = True,
+        optional: bool = False,
+    ) -> Site:
+        """Find an operation by branch, scope, kind, name and occurrence, never by its position alone.
+
+        An `optional` one is not always opened, so to find none does not show that the code is new.
+        """
         branch = self.scheduler.current
         series = (branch.scope[branch.outer_scopes :] if counted else (), kind.tag, name, distinct)
         if branch.item:
@@ -149,14 +160,14 @@ class Replay:
         self.stop_if_cancelled_at(identity)
         if kind.has_effect and (causes := branch.retry_plan.note_effect(branch.position)):
             compensations.tell_children(self.history, self.writer, causes)
-        return self.find(Site(kind, name, branch, identity, occurrence))
+        return self.find(Site(kind, name, branch, identity, occurrence), optional=optional)
 
-    def find(self, site: Site) -> Site:
+    def find(self, site: Site, *, optional: bool = False) -> Site:
         """Come to the operation that has the site's key, or to the one that has taken its place."""
         operation = self.latest(site).operation
         if site.branch.holds and not issubclass(site.kind, entries.Value | entries.Fork | entries.BranchEnd):
             for ensure_held in site.branch.holds:
-                ensure_held(site.key, operation is None)
+                ensure_held(site.key, operation is None and not optional)
         if operation:
             self.coverage.reach(site.branch, operation)
         return site

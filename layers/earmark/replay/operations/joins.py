@@ -52,7 +52,7 @@ def _race(
     if not futures:
         raise Invalid(f"ctx.{kind.tag} needs at least one handle.")
     site = _site(replay, kind, futures)
-    timer_site = replay.site(entries.Timer, "timeout", distinct=site.identity)
+    timer_site = replay.site(entries.Timer, "timeout", distinct=site.identity, optional=True)
     is_open = site.operation is None and not any(future.closed for future in futures)
     timed = timer_site.operation or (is_open and timeout is not None)
     timers = [TimerFuture(replay, timer_site, timeout)] if timed else []
@@ -79,7 +79,8 @@ def _race(
 def _site(replay: Replay, kind: type[entries.Decision], futures: Sequence[Future]) -> Site:
     """It depends on the handles, and not on their order."""
     names = bounds.printable(", ".join(sorted({future.name for future in futures})), 100)
-    return replay.site(kind, names, distinct=jsontext.digest(sorted(future.identity for future in futures)))
+    handles = jsontext.digest(sorted(future.identity for future in futures))
+    return replay.site(kind, names, distinct=handles, optional=True)
 
 
 def _decide(replay: Replay, site: Site, winner: Future | None) -> None:

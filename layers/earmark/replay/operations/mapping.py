@@ -39,7 +39,7 @@ class _Map:
         self.replay, self.work, self.items, self.concurrency = replay, work, items, concurrency
         self.parent, self.began_cancelled = replay.branch, replay.branch.cancelled
         # Renaming a plain function must not make its map new work, so such maps go by their order alone.
-        self.site = replay.site(entries.MapFailure, work.name if work.kind else "branches")
+        self.site = replay.site(entries.MapFailure, work.name if work.kind else "branches", optional=True)
         self.point, self.path = f"{self.site.identity}/items", branch.path_of(self.site)
         self.unfinished: dict[Future, int] = {}
         self.begun = 0
