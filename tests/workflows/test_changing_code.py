@@ -4,7 +4,7 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import BaseModel, Field
 
-from earmark import App
+from earmark import App, Cancelled
 from earmark.testing import aws_error
 
 ran = []
@@ -146,3 +146,17 @@ def test_a_patch_is_true_in_a_new_run_whose_first_try_at_it_failed(system):
         run = system.start("flow")
     system.advance(seconds=5)
     assert system.output(run) == [5, True]
+
+
+def test_a_cancellation_is_not_raised_at_a_new_step_that_the_run_had_passed(system):
+    def audited(ctx, charge, audit, approval):
+        ctx.step(audit)
+        try:
+            return original(ctx, charge, audit, approval)
+        except Cancelled:
+            return "compensated"
+
+    run = system.start("flow")
+    system.redeploy(version(audited))
+    system.cancel(run)
+    assert (system.output(run), ran) == ("compensated", ["charge", "audit"])

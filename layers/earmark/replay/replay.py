@@ -291,9 +291,10 @@ class Replay:
         """Give the run's cancellation to the youngest branch that can have it now, if there is one.
 
         Its attempts are recorded first, so that it undoes nothing that is under way. With `anew`, a branch
-        gets it also if the code no longer comes to the point at which it did before.
+        gets it also if the code no longer comes to the point at which it did before. An inserted step goes
+        first, or the branch would get it short of the code that undoes what it has done.
         """
-        if not (self.head.cancellation and self.order.is_caught_up):
+        if not (self.head.cancellation and self.order.is_caught_up) or self.pool.holds_back():
             return False
         for branch in (*reversed(self.scheduler.branches), self.scheduler.root):
             is_busy = branch.point is None or branch.attempts_under_way
