@@ -39,7 +39,7 @@ def answer(rt: Runtime, bookmark: Bookmark, state: State, result: Any, extra: Se
 
 
 def expire(rt: Runtime, bookmark: Bookmark) -> bool:
-    """Act on a deadline that has passed. That of anything but a task or an event is for the worker to judge."""
+    """Act on a deadline that has passed. Unless it is a task's or an event's, the worker judges it."""
     now, still_open = rt.now(), Bookmark.state == State.OPEN
     actions = needs_wake(rt, bookmark)
     if bookmark.kind in (Kind.TASK, Kind.EVENT):

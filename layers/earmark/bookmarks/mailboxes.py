@@ -78,7 +78,7 @@ def enter(bookmark: Bookmark) -> None:
 
 
 def withdraw(bookmark: Bookmark) -> None:
-    """Remove a closed bookmark's waiters, if possible. One that stays goes with the next event, or its run."""
+    """Remove a closed bookmark's waiters, if possible. Any left go with the next event, or their run."""
     if not bookmark.is_open:
         with suppress(*AWS_ERRORS, Contention):
             Row.remove_many(waiter_keys(bookmark))

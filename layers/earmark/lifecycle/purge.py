@@ -82,7 +82,7 @@ def _purge(rt: Runtime, head: Head) -> Outcome:
         return Outcome.DEFERRED
     began_at, pages = rt.now(), _pages(head.pk)
     outline = _Outline(head.finished_at or 0)
-    # Descending, so the bookmarks, the pages and the outbox items come before the head, and the side rows after it.
+    # Descending, so bookmarks, pages and outbox items come before the head, and side rows after it.
     for page in pages:
         outline.add(page)
         if page and page[-1]["sk"]["S"] <= heads.HEAD:

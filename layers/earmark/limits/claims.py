@@ -131,7 +131,7 @@ def join(rt: Runtime, claim: Claim, claimant: str, since: int, lenders: tuple[st
 
 
 def wait_in_line(rt: Runtime, claim: Claim, row: Bookmark, since: int, lenders: tuple[str, ...]) -> None:
-    """`join`, for a bookmark that is stored as waiting. Until it says that it has joined, every replay asks."""
+    """`join`, for a bookmark that is stored as waiting. Every replay asks, until it has joined."""
     join(rt, claim, claimant_of(row), since, lenders)
     if not row.amend([Bookmark.registered.set(True)], row.unchanged):
         row.reload()

@@ -48,7 +48,7 @@ class Site:
     def __init__(self, kind: type[Opening], name: str, branch: Branch, identity: str, occurrence: int):
         self.kind, self.name, self.branch, self.occurrence = kind, name, branch, occurrence
         self.identity = self.key = identity
-        """`identity` is the same on every replay, and after a retry. `key` is that of the latest operation."""
+        """`identity` is the same on every replay, and after a retry. `key` is the latest operation's."""
         self.path, self.scope, self.point = branch.item or (branch.path, branch.scope, identity)
 
     @property
@@ -57,7 +57,7 @@ class Site:
 
 
 class Replay:
-    """`with replay:` wraps each call from the workflow. A halt is final, so `finally` does nothing durable."""
+    """`with replay:` wraps the workflow's calls. A halt is final, so `finally` does nothing durable."""
 
     def __init__(
         self,

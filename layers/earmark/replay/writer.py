@@ -94,7 +94,7 @@ class Writer:
         self._append(rt, showing, nearly_last=nearly_last)
 
     def conclude(self, rt: Runtime, actions: Sequence[Action], *, last: bool = False) -> None:
-        """The append that suspends, interrupts or ends the run. A request on the head sends it round again."""
+        """The append that suspends, interrupts or ends the run. A request on the head fails it."""
         self._append(rt, actions, unless_requested=True, nearly_last=last)
 
     def restart(self, rt: Runtime, actions: Sequence[Action]) -> None:

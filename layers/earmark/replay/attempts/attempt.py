@@ -40,7 +40,7 @@ class Attempt:
         self.outcome: Outcome | None = None
         """Set once: by the function's end or by the timeout, whichever is first."""
         self.inline, self.began_ms = False, 0
-        """If it is `inline`, it runs on the workflow's thread, where code that is not made for threads works."""
+        """An `inline` one runs on the workflow's thread, where code that is not made for threads works."""
         self.timed_out = False
         self.returned = False
         """Nothing of it is running any more. After a timeout that comes later than the outcome."""

@@ -1,4 +1,4 @@
-"""Gives each unfinished step its turn to begin an attempt, and brings the outcome back to the replay's thread."""
+"""Gives each unfinished step its turn for an attempt, and brings the outcome back to the replay's thread."""
 
 import heapq
 from collections import deque

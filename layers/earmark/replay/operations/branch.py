@@ -166,7 +166,7 @@ _INHERITED = ("position", "reissued_at", "lenders", "holds", "cancelled", "doome
 
 
 def stop(replay: Replay, path: str, *, but: str | None = None) -> list[Future]:
-    """Run no more of a branch or a map, and cancel what it opened. Returns its steps that have yet to close."""
+    """Run no more of a branch or a map, and cancel what it opened. Returns its unfinished steps."""
 
     def is_stopped(other: str) -> bool:
         return is_under(other, path) and not (but and is_under(other, but))
