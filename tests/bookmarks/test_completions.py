@@ -1,4 +1,4 @@
-"""A process that has completed a task before closes the same task of the next run without reading it."""
+"""What a completion is told: when it is repeated, late, of the wrong type, or for another tenant."""
 
 from datetime import timedelta
 
@@ -20,7 +20,6 @@ def asks(ctx: Context):
 
 @pytest.fixture
 def task(system):
-    system.complete(system.start_and_wait_for_task(asks), 0)
     return system.start_and_wait_for_task(asks)
 
 

@@ -13,7 +13,7 @@ from tests.workflows.parallel import ask, work
 
 
 def is_report(call):
-    return call.writes and "progress" in str(call.params)
+    return call.writes and "'progress'" in str(call.params)
 
 
 def writes(rig):

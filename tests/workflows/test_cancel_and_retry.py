@@ -135,7 +135,9 @@ def test_retry_redoes_the_failed_step_and_reopens_what_the_fault_cancelled(syste
         "operation": "do",
         "stack": ANY,
         "cause": ANY,
-    } | {"message": "do: Fatal: second is broken"}
+        "operationId": ANY,
+        "message": "do #2: Fatal: second is broken",
+    }
     old_task = system.webhooks[0].json["payload"]["taskId"]
     assert retry(system, run).status == 200
     assert system.instance(run).sub_status == "Faulted"

@@ -97,7 +97,8 @@ def test_children_from_before_a_restart_are_listed_and_deleted(system):
     assert [found.id for found in system.instances()] == [other]
     system.clock.skip(minutes=10)
     system.tick()
-    assert left_for_ever(system) == {f"acme/run/{other}"}
+    assert left_for_ever(system) == set()
+    assert system.instance(other).sub_status == "Finished"
 
 
 def test_children_from_just_before_a_restart_are_deleted(system):

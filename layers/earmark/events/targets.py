@@ -27,7 +27,7 @@ class TargetReceipt(Row, discriminator="target-receipt"):
 
 
 def waiting_runs(event: QueuedEvent) -> dict[str, list[Waiter]]:
-    """By its partition, the oldest waiters of each run that the event is in time for. Few of each are read."""
+    """By its partition, each run's oldest few waiters that the event is in time for."""
     runs: dict[str, list[Waiter]] = {}
     after, limit, group, listed = mailboxes.WAITERS, 2 * _PAGE, None, 0
     while True:

@@ -136,11 +136,10 @@ def _described(replay: Replay, error: BaseException, cause: Cause) -> Failure:
     if cause.operation is None:
         return described
     opening = cause.operation.opening
-    which = [f"#{opening.occurrence}"] * (opening.occurrence > 1) + [f"[{opening.scope}]"] * bool(
-        opening.scope
-    )
-    if which and isinstance(error, OperationFailed):
-        described["message"] = described["message"].replace(":", f" {' '.join(which)}:", 1)
+    which = f" #{opening.occurrence}" if opening.occurrence > 1 else ""
+    which += f" [{opening.scope}]" if opening.scope else ""
+    if isinstance(error, OperationFailed):
+        described["message"] = described["message"].replace(f"{opening.name}:", f"{opening.name}{which}:", 1)
     return described | {"operation": opening.name, "operationId": bookmark.id_of(replay.head, opening.key)}
 
 

@@ -83,7 +83,7 @@ class Head(Row, discriminator="head"):
     error = payloads.attribute("err")
     cancellation = optional(EnumAttribute(Cancellation, attr_name="cancel"))
     linked_from = optional(UnicodeAttribute(attr_name="links"))
-    """From which place in the order of runs its children's links outlast a restart: see `lifecycle/children.py`."""
+    """Its children's links outlast a restart from this `order` on: see `lifecycle/children.py`."""
     append_id = optional(UnicodeAttribute(attr_name="ai"))
     """That of the latest append to its journal: the fence. Only a run of an earlier format has none."""
     tail = payloads.attribute("log")
