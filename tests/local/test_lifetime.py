@@ -8,6 +8,7 @@ from benchmarks import effects, stacks
 from earmark.core import resources
 from earmark.local import capacity, lifetime
 from earmark.local.lifetime import Lifetime
+from earmark.local.meter import Usage
 
 
 @pytest.fixture(scope="module")
@@ -50,23 +51,34 @@ def test_a_waiting_row_is_kept_for_a_day_or_until_its_ttl_with_100_bytes_for_it_
     assert (life.waiting() - usage)["table_byte_days"] == pytest.approx(1000 / 2, rel=0.01)
 
 
-def test_a_finished_run_is_kept_for_its_retention_and_its_childs_tombstone_for_30_days_more(stack, life):
+def test_a_run_that_is_only_its_head_is_kept_until_its_ttl_and_has_no_purge(stack, life):
+    (head,) = finish(stack, "payment", effects.order(1))
+    usage = life.afterwards()
+
+    assert usage["table_byte_days"] == pytest.approx(30 * (capacity.item_bytes(head) + 100), rel=0.001)
+    assert usage["index_byte_days"] > 30 * 100
+    assert usage["write_units"] == 0
+    assert life.afterwards() == Usage()  # It is counted once.
+
+
+def test_a_purged_run_is_kept_for_its_retention_and_its_child_until_its_ttl(stack, life):
     stored = finish(stack, "payments", 1)
     usage = life.afterwards()
 
-    (tombstone,) = (row for row in rows(stack).values() if row["pk"] in [each["pk"] for each in stored])
-    kept_bytes = sum(capacity.item_bytes(row) + 100 for row in [*stored, tombstone])
+    (child,) = (row for row in rows(stack).values() if row["pk"] in [each["pk"] for each in stored])
+    assert child in stored
+    kept_bytes = sum(capacity.item_bytes(row) + 100 for row in stored)
     assert usage["table_byte_days"] == pytest.approx(30 * kept_bytes, rel=0.001)
-    assert usage["index_byte_days"] > 30 * 4 * 100  # Two heads, each in both indexes.
+    assert usage["index_byte_days"] > 30 * 3 * 100  # Two heads are listed, and one is due.
     assert usage["write_units"] >= len(stored) + 4
     assert usage["invocations"] == 0  # The scheduler ticks anyway.
 
 
 def test_the_purge_of_the_first_runs_stands_for_more_than_one_tick_takes(stack, life, monkeypatch):
-    finish(stack, "payment", effects.order(1))
+    finish(stack, "payments", 1)
     one = life.afterwards()
     monkeypatch.setattr(lifetime, "ROWS_IN_PLACE", 2)
-    finish(stack, "payment", effects.order(1), runs=6)
+    finish(stack, "payments", 1, runs=6)
     six = life.afterwards()
     assert six["write_units"] == 6 * one["write_units"] > 0
     assert six["table_byte_days"] == pytest.approx(6 * one["table_byte_days"], rel=0.01)

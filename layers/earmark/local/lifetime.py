@@ -46,11 +46,13 @@ class Lifetime:
     def afterwards(self) -> Usage:
         """Purge the finished runs. Returns the usage of keeping them, of the purge, and of what it leaves.
 
-        Of more runs than one tick purges by itself, those that ended first stand for all.
+        A run that is only its head has no purge, and is kept until its TTL. Of more runs than one tick purges by itself,
+        those that ended first stand for all.
         """
         now_ms, finished = SystemClock().now_ms(), self._rows()
         if not (due_times := _purge_times(finished)):
-            return Usage()
+            self._earlier |= finished.keys()
+            return _kept({key: row for key, row in finished.items() if _expires(row)}, now_ms)
         purge_at = due_times[:ROWS_IN_PLACE][-1]
         idle = self._idle_tick(resources.SCHEDULER)
         self._move_clock(purge_at - now_ms)
