@@ -29,6 +29,7 @@ BENCHMARKS = {
     "unused": cost.unused,
     "fan-out": cost.fan_out,
     "map": parallel.mapping,
+    "sleeping-map": parallel.sleeping,
     "timers": large_jobs.timers,
     "slots": large_jobs.slots,
     "purging": large_jobs.purging,

@@ -23,28 +23,44 @@ class Workload:
     workflow: str
     durable_functions: DurableFunctions
     step_functions: StepFunctions
-    target: float | None = None
-    """The most that Earmark's bill may be, as a share of that of durable functions."""
+    budget: float
+    """The most that Earmark's bill may be, as a share of that of durable functions.
+
+    Logs and the steps' own time count on neither side.
+    """
 
 
 # docs/cost.md lists the operations and the states of each.
 WORKLOADS = (
     Workload(
+        "payment",
+        DurableFunctions(operations=2, invocations=1, checkpoints=1),
+        StepFunctions(states=1, invocations=1),
+        budget=0.6,
+    ),
+    Workload(
+        "task_and_step",
+        DurableFunctions(operations=4, invocations=2, checkpoints=3),
+        StepFunctions(states=3, invocations=2),
+        budget=0.87,
+    ),
+    Workload(
         "reference",
         DurableFunctions(operations=7, invocations=4, checkpoints=5),
         StepFunctions(states=5, invocations=3),
+        budget=0.8,
     ),
     Workload(
         "ten_steps",
         DurableFunctions(operations=12, invocations=2, checkpoints=11),
         StepFunctions(states=12, invocations=11),
-        target=0.5,
+        budget=0.44,
     ),
     Workload(
         "map_of_100",
         DurableFunctions(operations=102, invocations=1, checkpoints=6),
         StepFunctions(states=101, invocations=100),
-        target=0.25,
+        budget=0.1,
     ),
 )
 
@@ -73,12 +89,10 @@ def whole_bill(shrink: int) -> Iterator[Finding]:
                     f"{name}, runs a month to break even with that",
                     "{:,}, or {:,} with monitoring=False".format(*volumes) if all(volumes) else "never",
                 )
-            measure = f"{name}, as a share of durable functions' bill"
-            share = own.total / bill.of_million(workload.durable_functions.usage()).total
-            yield (
-                at_most(measure, share, workload.target)
-                if workload.target
-                else Finding(measure, f"{share:.4g}")
+            durable = bill.of_million(workload.durable_functions.usage())
+            share = (own.total - own.parts["logs"]) / (durable.total - durable.parts["logs"])
+            yield at_most(
+                f"{name}, as a share of durable functions' bill, without logs", share, workload.budget
             )
 
 

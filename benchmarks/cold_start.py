@@ -83,7 +83,7 @@ def build(scratch: Path) -> list[Path]:
 
     package = scratch / "project/benchmarks"
     package.mkdir(parents=True)
-    for name in ("__init__.py", "effects.py", "workloads.py"):
+    for name in ("__init__.py", "effects.py", "prose.txt", "workloads.py"):
         shutil.copy(Path(__file__).with_name(name), package)
     project = bundle.Project(app=stacks.APP, code=package.parent, check_import=False)
     built = bundle.build(project, Target(sys.version_info.minor, platform.machine()), scratch / "out/assets")

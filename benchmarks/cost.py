@@ -15,8 +15,8 @@ def budgets(shrink: int) -> Iterator[Finding]:
     usage = _measured(counts.reference_run)
     for name, amount, dollars in usage.bill():
         yield Finding(f"Reference workflow, {name}", f"{amount:g}, ${dollars:.2f} a million runs")
-    yield at_most("Reference workflow, write units", usage["write_units"], 47, _calls(usage))
-    yield at_most("Reference workflow, request charges a million runs", usage.dollars_per_million(), 42)
+    yield at_most("Reference workflow, write units", usage["write_units"], 50, _calls(usage))
+    yield at_most("Reference workflow, request charges a million runs", usage.dollars_per_million(), 44)
     usage = _measured(counts.reference_run, "reference_with_branch")
     yield at_most("The same with a branch for the child", usage.dollars_per_million(), 30, _calls(usage))
     usage = _measured(counts.completion_to_finish)
@@ -26,10 +26,9 @@ def budgets(shrink: int) -> Iterator[Finding]:
     billed = f"({usage['log_bytes'] / 1024:.2f} as billed, with the access log and each line's overhead)"
     yield at_most("KB that its handlers log", usage["printed_bytes"] / 1024, 3, billed)
 
-    # Both are too long to purge in one batch, which takes a write of its own to hide the run.
     (life, purge), (longer_life, longer_purge) = (_measured(counts.run_of_steps, n) for n in (101, 201))
-    yield at_most("One more step, write units", (longer_life - life)["write_units"] / 100, 1)
-    yield at_most("One more step, write units to purge it", (longer_purge - purge)["write_units"] / 100, 1)
+    to_write, to_purge = (more["write_units"] / 100 for more in (longer_life - life, longer_purge - purge))
+    yield at_most("One more step, write units", to_write + to_purge, 2, f"({to_purge:g} of them to purge it)")
     yield at_most(
         "One more step, messages", (longer_life + longer_purge - life - purge)["sqs.SendMessage"], 0
     )

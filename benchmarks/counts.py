@@ -32,6 +32,13 @@ class FanOut:
     """How often the parent was woken after it first suspended."""
 
 
+@dataclass(frozen=True)
+class SleepingMap:
+    read_units: float
+    journal_reads: int
+    journal_reads_after_the_end: int
+
+
 @contextmanager
 def metering(system: System, *, writes: bool = True) -> Iterator[Meter]:
     meter, invoke = Meter(writes=writes).watch(system.runtime.aws), system.invoke
@@ -175,6 +182,23 @@ def fan_out(system: System, workflow: str, count: int, order: str, at_once: int 
     ]
     assert system.output(run) == sum(range(count))
     return FanOut(usage["read_units"], cpu_seconds, sum(wake["pk"].endswith(f"/{run}") for wake in wakes))
+
+
+def sleeping_map(system: System, count: int, concurrency: int) -> SleepingMap:
+    """Measure a map of branches that each sleep, from dispatch until no message is left."""
+    system.key()
+    with metering(system, writes=False) as meter:
+        run = system.start("sleeping_branches", [count, concurrency])
+        system.advance(seconds=-(-count // concurrency) * 62 + 900, ticks=False)
+        usage = meter.take()
+    is_over, reads, late_reads = False, 0, 0
+    for call in system.calls:
+        if f"/run/{run}" in str(call.params.get("ExpressionAttributeValues")) and call.operation == "Query":
+            reads, late_reads = reads + 1, late_reads + is_over
+        elif call.operation == "UpdateItem":
+            is_over |= {"S": "Finished"} in call.params["ExpressionAttributeValues"].values()
+    assert is_over and system.output(run) == sum(range(count))
+    return SleepingMap(usage["read_units"], reads, late_reads)
 
 
 def _run(system: System, workflow: str) -> None:

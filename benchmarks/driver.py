@@ -175,7 +175,7 @@ class _Race:
 
 
 def _verify(number: int, output: Order) -> None:
-    if output != effects.order(number) | {"checked": True, "paid": True}:
+    if output != effects.paid(effects.check(effects.order(number))):
         raise AssertionError(f"Run {number} ended with {output!r}.")
 
 

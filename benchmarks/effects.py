@@ -13,20 +13,26 @@ MAP_STEPS = 100
 MAP_CONCURRENCY = 20
 WAIT_SECONDS = 0.1
 
-DECISION = {"approved": True, "note": "Within this quarter's budget for the team, as agreed. " * 3}
+# A journal is compressed, so repeated text would flatter it. These lines were taken from Earmark's docs.
+_PASSAGES = Path(__file__).with_name("prose.txt").read_text().splitlines()
+_FOLLOWING = dict(zip(_PASSAGES, [*_PASSAGES[1:], _PASSAGES[0]], strict=True))
+
+DECISION = {"approved": True, "note": _PASSAGES[-1]}
+
+
+def passage(number: int) -> str:
+    """About 150 bytes of prose. Any 100 in a row differ."""
+    return _PASSAGES[number % len(_PASSAGES)]
 
 
 def order(number: int) -> Order:
     """About 200 bytes as JSON."""
-    return {
-        "number": number,
-        "cents": 1250,
-        "note": "Train to the customer and back, one night in town. " * 3,
-    }
+    return {"number": number, "cents": 1250, "note": passage(number)}
 
 
 def check(order: Order) -> Order:
-    return order | {"checked": True}
+    """Each check of an order writes another note."""
+    return order | {"checked": True, "note": _FOLLOWING[order["note"]]}
 
 
 def announce(order: Order, task_id: str) -> None:
@@ -44,4 +50,8 @@ def pay(order: Order) -> Order:
     if ledger := os.environ.get("BENCH_LEDGER"):
         with Path(ledger).open("a") as file:
             file.write(f"{order['number']}\n")
-    return order | {"paid": True}
+    return paid(order)
+
+
+def paid(order: Order) -> Order:
+    return order | {"paid": True, "note": passage(order["number"] + 100)}

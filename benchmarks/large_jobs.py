@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks import counts, stacks
+from benchmarks import counts, effects, stacks
 from benchmarks.report import Finding, at_most
 from benchmarks.simulated import Simulated, deployed
 from earmark import App, Context, Scheduled, current_step
@@ -23,6 +23,7 @@ from earmark.testing import System
 from simulation.faults import Fault
 from simulation.loop import Process
 from simulation.plan import START_MS
+from simulation.storage import Item
 
 _ORIGINAL = "original"
 
@@ -30,8 +31,9 @@ app = App()
 
 
 @app.step
-def label() -> dict[str, str]:
-    return {"label": current_step().idempotency_key}
+def note(number: int) -> dict[str, str]:
+    passages = (effects.passage(number * 5 + line) for line in range(5))
+    return {"label": current_step().idempotency_key, "note": " ".join(passages)}
 
 
 @app.step
@@ -45,9 +47,10 @@ def naps(ctx: Context) -> None:
 
 
 @app.workflow
-def three_steps(ctx: Context) -> None:
-    for _ in range(3):
-        ctx.step(label)
+def paged(ctx: Context) -> None:
+    """Its journal outgrows its head, so it is purged, and not left to a TTL."""
+    for number in range(3):
+        ctx.step(note, number)
 
 
 @app.workflow
@@ -64,14 +67,14 @@ def loops(ctx: Context, laps: int) -> None:
 
 
 @app.step
-def answer(question: str) -> str:
-    return question * 2
+def answer(turn: int, question: str) -> str:
+    return f"{effects.passage(3 * turn + 1)} {effects.passage(3 * turn + 2)}"[:200]
 
 
 @app.workflow
 def chat(ctx: Context, turns_between_restarts: int) -> None:
-    for _ in range(turns_between_restarts):
-        ctx.step(answer, ctx.event("question").result())
+    for turn in range(turns_between_restarts):
+        ctx.step(answer, turn, ctx.event("question").result())
     ctx.restart(turns_between_restarts)
 
 
@@ -86,21 +89,30 @@ class Done:
 
 
 def herd(count: int, tenants: int, *, overdue: bool = False) -> Done:
-    """Timers with one deadline. If `overdue`, nothing was sent ahead, and the time counts from the tick."""
+    """Timers with one deadline. One has fired when its run's head is marked to be resumed.
+
+    If `overdue`, nothing was sent ahead, and the time counts from the tick.
+    """
     with deployed(app) as simulated:
         world = simulated.world
         run = _run_once(simulated, "naps")
-        due_ms = run.of_kind("timer")[0].deadline
+        due_ms = run.head.wake_at
         if overdue:
             due_ms += MINUTE - (due_ms - START_MS) % MINUTE
         originals = _take_rows(simulated)
         world.loop.run(due_ms - (1 if overdue else 10 * MINUTE))
         _copy(simulated, originals, count, tenants)
-        timers = [run.of_kind("timer")[0] for run in world.ledger.runs]
-        simulated.run_until(lambda: all(lane != Lane.TIMER for lane, _ in world.due.values()), step_ms=SECOND)
-        fired = [world.ledger.latest[timer.pk].operations[timer.sk].closed_at for timer in timers]
-        assert len(fired) == count
-        return _done(simulated, due_ms, fired)
+        fired_ms: dict[str, int] = {}
+        check_write = world.ledger.on_write
+
+        def note_firing(before: Item | None, after: Item | None) -> None:
+            if after and after.get("due_shard", {}).get("S", "").startswith(Lane.RESUME):
+                fired_ms.setdefault(after["pk"]["S"], world.loop.now)
+            check_write(before, after)
+
+        with patch.object(world.ledger, "on_write", note_firing):
+            simulated.run_until(lambda: len(fired_ms) == count, step_ms=SECOND)
+        return _done(simulated, due_ms, list(fired_ms.values()))
 
 
 def slot(tenants: int, failing: float = 1 / 500) -> Done:
@@ -118,10 +130,10 @@ def slot(tenants: int, failing: float = 1 / 500) -> Done:
 
 
 def purge(count: int, shards: int = 16) -> Done:
-    """What one tick finds: runs of three steps and of one tenant, whose retention has just ended."""
+    """What one tick finds: runs of one tenant, each a head and its pages, whose retention has just ended."""
     with deployed(app, retention_seconds=3570, settings={"index_shards": shards}) as simulated:
         world, due_ms = simulated.world, START_MS + HOUR
-        _run_once(simulated, "three_steps")
+        _run_once(simulated, "paged")
         originals = _take_rows(simulated)
         world.loop.run(due_ms - 1)
         # Checking and noting each write would take most of the time, and gigabytes.
@@ -151,9 +163,9 @@ def conversation(system: System, turns: int, between_restarts: int) -> float:
     system.redeploy(app)
     run = system.start(chat, between_restarts)
     with counts.metering(system, writes=False) as meter:
-        for _ in range(turns):
+        for turn in range(turns):
             system.clock.skip(minutes=1)
-            system.send_event("question", "?" * 100, instance_id=run)
+            system.send_event("question", effects.passage(3 * turn)[:100], instance_id=run)
         return meter.take()["read_units"]
 
 

@@ -23,12 +23,12 @@ def mapping(shrink: int) -> Iterator[Finding]:
     yield Finding(f"{count} steps of 100 ms, 20 at a time", figure, "at least 8", series >= 8 * mapped)
 
     usages = []
-    for steps in (1, 11):  # Few, since an invocation that lasts a second also shows its run as Executing.
+    for steps in (100, 200):
         with stacks.system() as system:
             usages.append(counts.run_of_steps(system, steps, "mapped_steps"))
     life, purge = (longer - shorter for shorter, longer in zip(*usages, strict=True))
-    yield at_most("One more mapped step, write units", life["write_units"] / 10, 1)
-    yield at_most("One more mapped step, write units to purge it", purge["write_units"] / 10, 1)
+    detail = f"({purge['write_units'] / 100:g} of them to purge it)"
+    yield at_most("One more mapped step, write units", (life + purge)["write_units"] / 100, 2, detail)
     yield at_most("One more mapped step, messages", (life + purge)["sqs.SendMessage"], 0)
 
     count = 9000 // shrink
@@ -41,6 +41,23 @@ def mapping(shrink: int) -> Iterator[Finding]:
             assert stack.output(run) == sum(range(count))
             peak_mb = processes.status(stack.sandbox(resources.WORKER).pid).peak_mb
             yield at_most(f"Peak MB of the worker, a map of {count} {what}, run and replayed", peak_mb, 256)
+
+
+def sleeping(shrink: int) -> Iterator[Finding]:
+    few, many = 200 // shrink, 2000 // shrink
+    for case, concurrency in (("all at once", many), ("20 at a time", 20)):
+        maps = []
+        for count in (few, many):
+            with stacks.system() as system:
+                maps.append(counts.sleeping_map(system, count, concurrency))
+        narrow, wide = maps
+        measure = f"A map of {many:,} sleeping branches against {few}, {case}"
+        detail = f"times ({wide.read_units:g} against {narrow.read_units:g})"
+        yield at_most(f"{measure}, read units", wide.read_units / narrow.read_units, 20, detail)
+        yield Finding(
+            f"{measure}, reads of the journal", f"{wide.journal_reads} against {narrow.journal_reads}"
+        )
+        yield at_most(f"{measure}, those after its end", wide.journal_reads_after_the_end, 0)
 
 
 def _seconds(stack: stacks.Stack, workflow: str, count: int) -> float:

@@ -39,6 +39,12 @@ def wait_100_ms(number: int) -> int:
     return number
 
 
+@app.step
+def check_in_100_ms(order: Order) -> Order:
+    time.sleep(0.1)
+    return effects.check(order)
+
+
 @app.workflow
 def waits_in_series(ctx: Context, count: int) -> int:
     return sum(ctx.step(wait_100_ms, number) for number in range(count))
@@ -73,6 +79,13 @@ def payment(ctx: Context, order: Order) -> Order:
 
 
 @app.workflow
+def task_and_step(ctx: Context, order: Order) -> Order:
+    """One task with a timeout, announced by webhook; and one step."""
+    decision = ctx.task(approval, order, timeout=timedelta(days=3)).result()
+    return ctx.step(pay, order) if decision["approved"] else order
+
+
+@app.workflow
 def reference(ctx: Context, order: Order) -> Order:
     """One step; one task with a timeout, announced by webhook; one child of one step, awaited."""
     checked = ctx.step(check, order)
@@ -103,9 +116,20 @@ def ten_steps(ctx: Context, order: Order) -> Order:
 
 @app.workflow
 def map_of_100(ctx: Context, order: Order) -> int:
-    """A hundred steps, 20 at a time."""
-    orders = [order | {"number": number} for number in range(100)]
-    return sum(checked["number"] for checked in ctx.map(check, orders, concurrency=20))
+    """A hundred steps of 100 ms, 20 at a time."""
+    orders = [effects.order(order["number"] + number) for number in range(100)]
+    return sum(checked["number"] for checked in ctx.map(check_in_100_ms, orders, concurrency=20))
+
+
+def _napped(ctx: Context, number: int) -> int:
+    ctx.sleep(timedelta(minutes=1))
+    return number
+
+
+@app.workflow
+def sleeping_branches(ctx: Context, job: tuple[int, int]) -> int:
+    count, concurrency = job
+    return sum(ctx.map(_napped, range(count), concurrency=concurrency))
 
 
 @app.workflow

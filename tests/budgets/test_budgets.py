@@ -14,27 +14,35 @@ def measured(measure, *arguments, seed=0):
         return measure(system, *arguments)
 
 
-def test_the_reference_workflow_takes_at_most_47_write_units_and_42_dollars_a_million(monkeypatch):
+@pytest.mark.parametrize(
+    ("workflow", "write_units", "dollars"),
+    [
+        ("payment", 6, 7.1),
+        ("task_and_step", 31, 28.3),
+        ("reference", 50, 44),
+        ("reference_with_branch", 32, 29),
+        ("ten_steps", 41, 34.6),
+    ],
+)
+def test_a_run_keeps_to_its_write_units_and_its_dollars_a_million(
+    workflow, write_units, dollars, monkeypatch
+):
     monkeypatch.delenv("EARMARK_PRICES", raising=False)
-    usage = measured(counts.reference_run)
-    assert usage["write_units"] <= 47
-    assert usage.dollars_per_million() <= 42
+    usage = measured(counts.reference_run, workflow)
+    assert usage["write_units"] <= write_units
+    assert usage.dollars_per_million() <= dollars
 
 
-def test_with_a_branch_in_the_childs_place_it_takes_at_most_30_dollars_a_million(monkeypatch):
-    monkeypatch.delenv("EARMARK_PRICES", raising=False)
-    assert measured(counts.reference_run, "reference_with_branch").dollars_per_million() <= 30
+def test_from_its_completion_to_its_finish_the_reference_workflow_takes_at_most_21_calls():
+    assert sum(measured(counts.completion_to_finish).calls.values()) <= 21
 
 
-def test_from_its_completion_to_its_finish_it_takes_at_most_16_calls():
-    assert sum(measured(counts.completion_to_finish).calls.values()) <= 16
-
-
-def test_one_more_step_takes_one_write_unit_one_more_to_purge_it_and_no_message():
+def test_one_more_step_takes_a_write_unit_its_share_of_a_page_and_no_message():
     life, purge = measured(counts.run_of_steps, 1)
     longer_life, longer_purge = measured(counts.run_of_steps, 31)
-    assert longer_life["write_units"] - life["write_units"] == 30
-    assert longer_purge["write_units"] - purge["write_units"] == 30
+    pages = longer_purge["write_units"] - purge["write_units"]
+    assert 1 <= pages <= 8
+    assert 30 < longer_life["write_units"] - life["write_units"] <= 30 + 8
     assert (longer_life + longer_purge)["sqs.SendMessage"] == (life + purge)["sqs.SendMessage"]
 
 
@@ -65,6 +73,12 @@ def test_a_fan_out_ten_times_as_wide_reads_at_most_twenty_times_as_much(order, a
     assert wide.read_units <= 20 * narrow.read_units
     # Replays are what takes CPU. About nine are expected, against a hundred if every end caused one.
     assert 1 <= wide.replays <= 20
+
+
+def test_a_map_of_sleeping_branches_reads_its_journal_twice_and_not_after_its_end():
+    narrow, wide = (measured(counts.sleeping_map, count, count) for count in (20, 200))
+    assert wide.read_units <= 2 * narrow.read_units
+    assert (wide.journal_reads, wide.journal_reads_after_the_end) == (2, 0)
 
 
 def test_a_parent_is_not_replayed_for_each_child_that_ends():

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 
 from benchmarks.stacks import APP, ROOT
 from earmark.core import resources
@@ -32,10 +33,7 @@ from earmark import bootstrap
 from earmark.api import table
 bootstrap.current()
 table.find("POST", "/tasks/t/complete"), table.find("POST", "/workflow-definitions/w/dispatch")
-loaded = list(sys.modules)
-from earmark.runs.operations import Operation
-from earmark.workflows import kinds
-print(json.dumps([loaded, kinds.of(Operation(kind="task")).is_wait]))
+print(json.dumps(list(sys.modules)))
 """
 HEAVY = {"aws_lambda_powertools.utilities.data_classes", "boto3", "cryptography", "earmark.client", "rich"}
 
@@ -68,8 +66,10 @@ def test_a_worker_loads_neither_connections_nor_the_services_that_it_does_not_us
     assert {folder.rpartition("/")[2] for folder in folders} == {"dynamodb", "sqs", "kms", "lambda"}
 
 
-def test_the_api_dispatches_and_completes_without_the_replay_and_loads_the_kinds_to_show_one():
-    modules, task_is_a_wait = started(API)
-    unused = {"workflows.replay", "workflows.operations.step", "outbox.commands", "core.inbound"}
-    assert not {f"earmark.{name}" for name in unused}.intersection(modules)
-    assert task_is_a_wait
+def test_the_api_dispatches_and_completes_without_the_replay_the_worker_or_the_upgrade():
+    unused = {
+        f"earmark.{name}"
+        for name in ("replay.replay", "replay.operations", "worker", "upgrade", "declarations.inbound")
+    }
+    assert all(map(find_spec, unused))
+    assert not unused.intersection(started(API))

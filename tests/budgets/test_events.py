@@ -15,7 +15,7 @@ def test_a_fan_in_on_one_name_ten_times_as_wide_reads_at_most_fourteen_times_as_
 
 @pytest.mark.parametrize(
     ("typed", "with_timeout", "units"),
-    [(False, False, 19), (False, True, 20), (True, False, 20), (True, True, 24)],
+    [(False, False, 9), (False, True, 10), (True, False, 9), (True, True, 10)],
 )
 def test_one_event_for_one_wait_keeps_to_its_write_units(typed, with_timeout, units):
     with System(events.app) as system:

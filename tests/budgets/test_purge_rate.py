@@ -9,7 +9,8 @@ from benchmarks.workloads import app
 @pytest.mark.earmark(app, batch_concurrency=4)
 def test_runs_are_purged_side_by_side(system):
     for number in range(8):
-        system.start("payment", effects.order(number))
+        # A tag is a row, so the run is more than its head and is not left to a TTL.
+        system.start("payment", effects.order(number), tags={"order": str(number)})
     system.clock.skip(days=31)
     together = threading.Barrier(4)
 
