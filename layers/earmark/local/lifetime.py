@@ -46,8 +46,8 @@ class Lifetime:
     def afterwards(self) -> Usage:
         """Purge the finished runs. Returns the usage of keeping them, of the purge, and of what it leaves.
 
-        A run that is only its head has no purge, and is kept until its TTL. Of more runs than one tick purges by itself,
-        those that ended first stand for all.
+        A run that is only its head has no purge, and is kept until its TTL. Of more runs than one tick
+        purges by itself, those that ended first stand for all.
         """
         now_ms, finished = SystemClock().now_ms(), self._rows()
         if not (due_times := _purge_times(finished)):
