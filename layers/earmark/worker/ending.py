@@ -44,7 +44,8 @@ def suspend(rt: Runtime, replay: Replay, suspended: Suspended) -> None:
     is_announced = due.lane_of(head) == Lane.TIMER and head.wake_at == wake_at
     replay.writer.conclude(rt, transitions.suspending(rt, head, wake_at))
     if wake_at is not None and not is_announced:
-        queues.notify(rt, head.pk, head.sk, at_ms=wake_at)
+        # Never at once, or timers that are milliseconds apart would each have a replay.
+        queues.notify(rt, head.pk, head.sk, at_ms=max(wake_at, rt.now() + 1))
     tidying.after_wake(rt, replay.history, parked=replay.waits.open)
 
 
