@@ -224,9 +224,7 @@ class App:
         It must check the sender's signature, and raises to refuse the request. It returns an Event, a
         list of them, None, or an InboundReply.
         """
-        from earmark.declarations.inbound import (
-            check_inbound,  # Here, so that an app without any does not load it.
-        )
+        from earmark.declarations.inbound import check_inbound  # Only an app that has one loads it.
 
         def declare(function: I) -> I:
             _declare(self._catalog.inbound, "inbound webhook", name, check_inbound(name, function))

@@ -1,8 +1,7 @@
 """Finding a run's children.
 
 Its journal names them, until a restart deletes those rows. Each child then gets a link, in a partition
-that no replay reads. Versions before 0.3.0 wrote none, so the children from before their restarts are
-searched for among the tenant's runs.
+that no replay reads.
 """
 
 from collections.abc import Iterator
@@ -11,16 +10,15 @@ from pynamodb.attributes import UnicodeAttribute
 
 from earmark.bookmarks import bookmark
 from earmark.bookmarks.bookmark import Bookmark, Kind
-from earmark.core.clock import MINUTE
 from earmark.core.errors import Unavailable
 from earmark.runs import heads, transitions
 from earmark.runs.heads import Head
 from earmark.runtime import Runtime
 from earmark.storage import listings
 from earmark.storage.rows import Key, Row, tenant_of
+from earmark.upgrade import unlinked_children
 
 _SEARCHED_AT_A_TIME = 100
-_CLOCK_SKEW_MS = MINUTE
 
 Candidate = tuple[str, str]
 """A run's place in the order, and its partition key."""
@@ -74,8 +72,8 @@ def links(parent: Head) -> Iterator[Link]:
 
 def link_the_rest(rt: Runtime, parent: Head) -> None:
     """Link the children that an earlier version did not. The head keeps the place of the search."""
-    while _has_unlinked(parent):
-        found, reached = _search(parent, None, _SEARCHED_AT_A_TIME)
+    while unlinked_children.are_left(parent):
+        found, reached = unlinked_children.search(parent, None, _SEARCHED_AT_A_TIME)
         for child in Head.find_many([(pk, heads.HEAD) for _, pk in found]):
             if child.parent_pk == parent.pk:
                 Link(*_link_key(child), child_id=child.id).put()
@@ -91,7 +89,8 @@ def stretch(parent_pk: str, position: str | None, size: int) -> Stretch:
     bookmarked = in_journal(parent_pk)
     parent = Head.find(parent_pk, heads.HEAD)
     earlier = [_linked(parent, position, size)] if parent and parent.epoch else []
-    earlier += [_search(parent, position, size)] if parent and _has_unlinked(parent) else []
+    if parent and unlinked_children.are_left(parent):
+        earlier.append(unlinked_children.search(parent, position, size))
     orders = {pk: order for found, _ in earlier for order, pk in found} | bookmarked
     reached = max((reached for _, reached in earlier if reached), default=None)
     rest = [(order, pk) for pk, order in orders.items() if position is None or order < position]
@@ -128,20 +127,6 @@ def _linked(parent: Head, position: str | None, size: int) -> Stretch:
     last = page.get("LastEvaluatedKey")
     found = [(link.order, link.child_pk) for link in map(Link.decode, page["Items"])]
     return found, last["sk"]["S"].partition("/")[2] if last else None
-
-
-def _has_unlinked(parent: Head) -> bool:
-    return parent.epoch > 0 and parent.linked_from != heads.ALL_LINKED
-
-
-def _search(parent: Head, position: str | None, size: int) -> Stretch:
-    """The tenant's runs that began after the parent, and before its children had links."""
-    position = min(filter(None, (position, parent.linked_from)), default=None)
-    hits, reached = listings.merged_page(Row, heads.listing(parent.tenant), position, size, True, None)
-    oldest = f"{parent.created_at - _CLOCK_SKEW_MS:014d}"
-    listed = [(hit["list_order"]["S"].removesuffix(heads.CHILD_SUFFIX), hit["pk"]["S"]) for hit in hits]
-    more = reached.removesuffix(heads.CHILD_SUFFIX) if reached and reached >= oldest else None
-    return [each for each in listed if each[0] >= oldest], more
 
 
 def _link_key(child: Head) -> Key:

@@ -41,17 +41,6 @@ class Signal(_Command, frozen=True):
     payload: Any = None
 
 
-class Report(_Command, frozen=True):
-    """How a child ended, for its parent's bookmark."""
-
-    action: Literal["report"] = "report"
-    bookmark_sk: str
-    failed: bool
-    fault_mark: str | None = _left_out_if_none()
-    """Kept on the bookmark, so that the child can tell whether its parent got this very fault."""
-    result: Any = None
-
-
 class Cancel(_Command, frozen=True):
     """Cancel a child. It holds enough to create the child as cancelled, should it overtake the start."""
 
@@ -72,7 +61,7 @@ class Resume(_Command, frozen=True):
 class RunInstance(_Command, frozen=True):
     kind: Literal["run"] = "run"
     instance_id: str
-    cause: Annotated[Signal | Report | Cancel | Resume, Field(discriminator="action")]
+    cause: Annotated[Signal | Cancel | Resume, Field(discriminator="action")]
 
 
 class _Publish(_Command, frozen=True):

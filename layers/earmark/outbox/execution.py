@@ -10,7 +10,6 @@ from earmark.outbox.commands import (
     Cancel,
     Command,
     OpenGate,
-    Report,
     Resume,
     ResumeWorkflows,
     RunInstance,
@@ -26,7 +25,6 @@ from earmark.runs.journal import State
 from earmark.runtime import Runtime
 from earmark.starts import starting
 from earmark.storage import payloads
-from earmark.storage.attributes import assign
 from earmark.storage.rows import Contention, Key
 from earmark.values.codec.encoded import Encoded
 from earmark.values.failures import Failure, failure
@@ -44,8 +42,6 @@ def execute(rt: Runtime, tenant: str, command: Command) -> None:
                 starting.start(rt, tenant, request)
         case RunInstance(cause=Signal() as signal):
             _signal(rt, tenant, command.instance_id, signal, Encoded(signal.payload, command.marks))
-        case RunInstance(cause=Report() as report):
-            _report(rt, tenant, command.instance_id, report, Encoded(report.result, command.marks))
         case RunInstance(cause=Cancel() as cancel):
             _cancel(rt, tenant, command.instance_id, cancel)
         case RunInstance(cause=Resume() as resume):
@@ -74,12 +70,6 @@ def _start_child(rt: Runtime, tenant: str, request: transitions.Start, parent: K
         error = failure("Skipped", f"The child was skipped, as the run {started.instance_id} has its key.")
     if bookmark := Bookmark.find(*parent):
         closing.answer(rt, bookmark, State.FAILED, error)
-
-
-def _report(rt: Runtime, tenant: str, parent_id: str, report: Report, result: Encoded) -> None:
-    if row := Bookmark.find(heads.partition_key(tenant, parent_id), report.bookmark_sk):
-        state = State.FAILED if report.failed else State.COMPLETED
-        closing.answer(rt, row, state, result, [assign(Bookmark.result_digest, report.fault_mark)])
 
 
 def cancellation_of(child: Head) -> Failure:

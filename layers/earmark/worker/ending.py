@@ -5,18 +5,19 @@ All that must be done before an end is repeated after a crash, since the head is
 
 from collections.abc import Collection
 from contextlib import ExitStack
+from typing import Any
 
 from pynamodb.expressions.update import Action
 
 from earmark import telemetry
-from earmark.bookmarks.bookmark import Kind
+from earmark.bookmarks import bookmark, closing
+from earmark.bookmarks.bookmark import Bookmark, Kind
 from earmark.events import accepting
 from earmark.events.queued_events import Draft
 from earmark.lifecycle import children
 from earmark.messaging import queues
 from earmark.outbox import cancelling
-from earmark.outbox.commands import Report, RunInstance
-from earmark.outbox.execution import cancellation_of, execute
+from earmark.outbox.execution import cancellation_of
 from earmark.replay.endings import (
     Faulted,
     Finished,
@@ -28,13 +29,13 @@ from earmark.replay.endings import (
     Yielded,
 )
 from earmark.replay.replay import Replay
-from earmark.runs import entries, heads, transitions
+from earmark.runs import entries, transitions
 from earmark.runs.heads import Cancellation, Head, RunState
 from earmark.runs.journal import Operation, State
 from earmark.runtime import Runtime
 from earmark.storage import due
+from earmark.storage.attributes import assign
 from earmark.storage.due import Lane
-from earmark.values.codec.encoded import Encoded
 from earmark.values.failures import failure
 from earmark.worker import announcing, tidying
 
@@ -109,35 +110,28 @@ def _end(rt: Runtime, replay: Replay, ended: Finished | Faulted | WasCancelled) 
     outcome: list[Action]
     match ended:
         case Finished():
-            _report(rt, head, ended.output, failed=False)
-            state, told = (
-                RunState.FINISHED,
-                announcing.of_state(rt, head, RunState.FINISHED, output=ended.output),
-            )
-            outcome = [
-                Head.output.set(
-                    history.store(ended.output if head.parent_pk else ended.output.only_to_show())
-                )
-            ]
+            _tell_parent(rt, head, State.COMPLETED, ended.output)
+            state, output = RunState.FINISHED, ended.output
+            told = announcing.of_state(rt, head, state, output=output)
+            outcome = [Head.output.set(history.store(output if head.parent_pk else output.only_to_show()))]
         case Faulted():
             redone = [*ended.to_redo(), *filter(ended.reopens, cut_short)]
             if keys := list(dict.fromkeys(each.key for each in redone)):
                 writer.record(entries.Superseded("", keys=keys, retries=head.retries + 1))
-            _report(rt, head, Encoded(ended.error), failed=True, fault_id=head.fault_id)
+            _tell_parent(rt, head, State.FAILED, ended.error, head.fault_id)
             state, told = RunState.FAULTED, announcing.of_state(rt, head, RunState.FAULTED, error=ended.error)
             outcome = [Head.error.set(history.store(ended.error))]
             outcome += [Head.compensated.set(True)] if ended.compensated else []
         case WasCancelled():
-            _report(rt, head, Encoded(cancellation_of(head)), failed=True)
+            _tell_parent(rt, head, State.FAILED, cancellation_of(head))
             state, told, outcome = RunState.CANCELLED, announcing.of_state(rt, head, RunState.CANCELLED), []
     told += announcing.of_unread_faults(rt, history, but=redone)
     for command in told:
         writer.send(command)
     is_only_head = history.is_only_head and not (told or children.may_have_link(head))
     is_only_head = is_only_head and head.epoch == 0 and not history.log.outgrows_head(writer.unwritten)
-    writer.conclude(
-        rt, [*outcome, *transitions.ending(rt, head, state, is_only_head=is_only_head)], last=True
-    )
+    outcome += transitions.ending(rt, head, state, is_only_head=is_only_head)
+    writer.conclude(rt, outcome, last=True)
 
 
 def _close_all(rt: Runtime, replay: Replay, *, keep_detached: bool) -> Collection[Operation]:
@@ -190,9 +184,7 @@ def _keep_unread(rt: Runtime, replay: Replay, wait: Operation) -> None:
     accepting.accept(rt, row.tenant, draft, accepting.Once(("unread", row.id), transitions.REMEMBERED_MS))
 
 
-def _report(rt: Runtime, head: Head, result: Encoded, *, failed: bool, fault_id: str | None = None) -> None:
-    """Tell the parent. It needs no outbox item: until it has ended the run is due, and reports again."""
-    if head.parent_pk and head.parent_sk:
-        report = Report(bookmark_sk=head.parent_sk, failed=failed, fault_mark=fault_id, result=result.json)
-        parent_id = heads.instance_id_of(head.parent_pk)
-        execute(rt, head.tenant, RunInstance(instance_id=parent_id, cause=report, marks=result.marks))
+def _tell_parent(rt: Runtime, head: Head, state: State, result: Any, fault_id: str | None = None) -> None:
+    """It needs no outbox item: until it has ended the run is due, and would tell again."""
+    if row := bookmark.of_parent(head):
+        closing.answer(rt, row, state, result, [assign(Bookmark.result_digest, fault_id)])

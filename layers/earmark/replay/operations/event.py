@@ -41,9 +41,7 @@ class EventFuture(BookmarkFuture):
     def _outcome(self, rt: Runtime | None) -> Closed | None:
         if outcome := super().look(rt):
             _of_name(self.replay, self.name).pop(self)
-            if (
-                self.row.event_sent_at is not None
-            ):  # It counts from when both the event and the wait were there.
+            if self.row.event_sent_at is not None:  # It counts from when both it and the wait were there.
                 outcome.at = max(self.row.event_sent_at, self.operation.opening.at)
         return outcome
 

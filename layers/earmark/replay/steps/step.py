@@ -127,9 +127,7 @@ class StepFuture(OperationFuture):
         )
         self._admission: Admission | None = None
         if spec.limits and replay.rt:
-            from earmark.replay.steps import (
-                admission,  # Here, so that an app without limits does not load it.
-            )
+            from earmark.replay.steps import admission  # Only an app with limits loads it.
 
             self._admission = admission.Admission(replay, spec, operation, self._call, self._context)
         replay.pool.add(self, inserted=operation.opening.inserted and site.superseded is None)
