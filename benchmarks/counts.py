@@ -215,7 +215,8 @@ def _park(system: System) -> Task:
 
 def _announced_task(system: System, run: str) -> Task:
     """A run's task, taken from the last webhook so that finding it is not billed."""
-    return Task(system.webhooks[-1].payload["taskId"], "approval", None, run, system.tenant)
+    task_id = system.webhooks[-1].payload["taskId"]
+    return Task.model_construct(task_id=task_id, workflow_instance_id=run, tenant=system.tenant)
 
 
 def _resume(system: System, task: Task) -> None:

@@ -219,3 +219,18 @@ def test_the_users_own_moto_mock_can_run_beside_it():
         system.replace_step(pay, lambda claim: sqs.send_message(QueueUrl=url, MessageBody="5") and "sent")
         system.complete(system.start_and_wait_for_task(expense, Claim(cents=5)), True)
         assert [message["Body"] for message in sqs.receive_message(QueueUrl=url)["Messages"]] == ["5"]
+
+
+def test_a_row_is_deleted_once_time_has_passed_its_ttl_with_ticks():
+    brief = App(retention=timedelta(days=1))
+
+    @brief.workflow
+    def returns(ctx: Context) -> None: ...
+
+    with System(brief) as system:
+        system.start(returns)
+        system.advance(hours=23)
+        system.advance(hours=2, ticks=False)
+        assert [row["type"] for row in system.rows("state")] == ["head"]
+        system.advance(seconds=1)
+        assert system.rows("state") == []

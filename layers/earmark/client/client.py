@@ -2,7 +2,6 @@
 
 import copy
 import time
-import uuid
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from typing import Any, Literal, Self, get_args
@@ -13,7 +12,7 @@ from earmark.api.wire_schedules import Overlap, Schedule
 from earmark.client.connections import Connections
 from earmark.client.limits import Limits
 from earmark.client.tenants import Tenants
-from earmark.client.transport import Transport
+from earmark.client.transport import HttpTransport, Transport
 from earmark.connections.views import Environment
 from earmark.core import bounds, preconditions
 from earmark.core.errors import EarmarkError, Invalid, Refusal
@@ -62,10 +61,14 @@ class Client:
     as `Unreachable`.
     """
 
+    _outcomes = get_args(Outcome)
+    """The refusals of an answer that are returned as a `Receipt`."""
+
     def __init__(
         self, url: str, api_key: str, *, attempts: int = 5, timeout: timedelta = timedelta(seconds=35)
     ) -> None:
-        self._api = Transport(url, api_key, attempts=attempts, timeout_seconds=timeout.total_seconds())
+        seconds = timeout.total_seconds()
+        self._api: Transport = HttpTransport(url, api_key, attempts=attempts, timeout_seconds=seconds)
 
     @property
     def url(self) -> str:
@@ -160,7 +163,7 @@ class Client:
         )
 
     def instance(self, instance_id: str) -> wire.Instance:
-        return self._api.call(wire.Instance, "GET", _run(instance_id))
+        return self._instance(instance_id, None)
 
     def journal(self, instance_id: str) -> Iterator[wire.JournalEntry]:
         path = f"{_run(instance_id)}/journal"
@@ -221,11 +224,9 @@ class Client:
         idempotency_key: str | None = None,
     ) -> str:
         """Send an event, or with `instance_id` a signal for that run, and return the event's id."""
-        key = bounds.check_name("The idempotency key", idempotency_key or uuid.uuid4().hex)
-        if not (key.isascii() and key.isprintable()):
-            raise Invalid("The idempotency key travels in a header, so it must be printable ASCII.")
+        headers = _idempotency(idempotency_key or self._api.repeat_id())
         body = {"input": payload, "correlationId": correlation_id, "workflowInstanceId": instance_id}
-        path, headers = f"/events/{_name(name)}/trigger", {"Idempotency-Key": key}
+        path = f"/events/{_name(name)}/trigger"
         return self._api.call(wire.EventAccepted, "POST", path, body, headers=headers).event_id
 
     def events(
@@ -266,7 +267,7 @@ class Client:
 
     def trigger_schedule(self, schedule_id: str) -> str:
         """Start one run of a schedule now, and return its id."""
-        path, headers = f"{_schedule(schedule_id)}/trigger", {"Idempotency-Key": uuid.uuid4().hex}
+        path, headers = f"{_schedule(schedule_id)}/trigger", _idempotency(self._api.repeat_id())
         return self._api.call(wire.Dispatched, "POST", path, {}, headers=headers).workflow_instance_id
 
     def delete_schedule(self, schedule_id: str, *, if_version: str | None = None) -> None:
@@ -322,7 +323,7 @@ class Client:
         tags: Mapping[str, str] | None,
         **query: object,
     ) -> wire.Dispatched:
-        chosen = uuid.uuid4().hex if instance_id is None else instance_id
+        chosen = self._api.repeat_id() if instance_id is None else instance_id
         body = {"input": input, "instanceId": chosen, "correlationId": correlation_id}
         path = f"/workflow-definitions/{_name(workflow)}/dispatch"
         return self._api.call(
@@ -337,9 +338,11 @@ class Client:
             if run and left_seconds <= 0:
                 raise StillRunning(run, seconds)
             time.sleep(_PAUSE_SECONDS if run else 0)
-            query = {"wait": self._wait_seconds(left_seconds)}
-            run = self._api.call(wire.Instance, "GET", _run(instance_id), query=query)
+            run = self._instance(instance_id, self._wait_seconds(left_seconds))
         return run
+
+    def _instance(self, instance_id: str, wait_seconds: float | None) -> wire.Instance:
+        return self._api.call(wire.Instance, "GET", _run(instance_id), query={"wait": wait_seconds})
 
     def _wait_seconds(self, left_seconds: float) -> float:
         """How long one request may wait, so that its answer comes well before the client's own timeout."""
@@ -349,9 +352,17 @@ class Client:
         try:
             return self._api.call(Receipt, "POST", f"/tasks/{_name(task_id)}/{verb}", body)
         except Refusal as refusal:
-            if refusal.code not in get_args(Outcome):
+            if refusal.code not in self._outcomes:
                 raise
             return Receipt.model_validate({"outcome": refusal.code, "detail": refusal.detail})
+
+
+def _idempotency(key: str | None) -> dict[str, str]:
+    if key is None:
+        return {}
+    if not (bounds.check_name("The idempotency key", key).isascii() and key.isprintable()):
+        raise Invalid("The idempotency key travels in a header, so it must be printable ASCII.")
+    return {"Idempotency-Key": key}
 
 
 def _name(name: str) -> str:

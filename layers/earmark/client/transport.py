@@ -4,6 +4,8 @@ import copy
 import json
 import random
 import time
+import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypeVar
 from urllib.parse import urlencode, urlsplit
@@ -37,7 +39,65 @@ class Unreachable(EarmarkError):
         self.maybe_sent = maybe_sent
 
 
-class Transport:
+class Transport(ABC):
+    """How a `Client` reaches the API: over HTTP, or in the test kit by calling its handler."""
+
+    url: str
+    timeout_seconds: float
+
+    @abstractmethod
+    def send(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | None = None,
+        *,
+        query: Mapping[str, object] | None = None,
+        headers: Mapping[str, str] | None = None,
+        repeatable: bool = True,
+    ) -> Any:
+        """The answer's JSON. A call that is not `repeatable` is sent again only if it never arrived."""
+
+    @abstractmethod
+    def for_tenant(self, tenant: str) -> Self:
+        """A transport that acts for that tenant, over the same connections."""
+
+    @abstractmethod
+    def repeat_id(self) -> str | None:
+        """An id that makes it harmless to send a request again. None if this transport never does that."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def call(
+        self, model: type[M], method: str, path: str, body: Mapping[str, Any] | None = None, **options: Any
+    ) -> M:
+        return self._read(model, self.send(method, path, body, **options))
+
+    def items(self, model: type[M], path: str, **filters: str | list[str] | None) -> Iterator[M]:
+        if empty := [name for name, value in filters.items() if value == ""]:
+            raise Invalid(f"The filter {empty[0]} is empty, which would match everything. Leave it out.")
+        for item in self.json_items(path, filters):
+            yield self._read(model, item)
+
+    def json_items(self, path: str, query: Mapping[str, object]) -> Iterator[Any]:
+        """Yield every item of a list route. A page may be empty, so only a missing cursor ends it."""
+        while True:
+            page = self.call(Page[Any], "GET", path, query=query)
+            yield from page.items
+            if not page.next_cursor:
+                return
+            query = {**query, "cursor": page.next_cursor}
+
+    def _read(self, model: type[M], answer: Any) -> M:
+        try:
+            return model.model_validate(answer)
+        except ValidationError as error:
+            message = f"{self.url} did not answer as this version of Earmark does: {explain(error)}"
+            raise Unreachable(message, maybe_sent=True) from None
+
+
+class HttpTransport(Transport):
     def __init__(self, url: str, api_key: str, *, attempts: int, timeout_seconds: float) -> None:
         self.url = outbound.check_url("Earmark's URL", url.strip()).rstrip("/")
         api_key = api_key.strip()
@@ -51,29 +111,15 @@ class Transport:
         self._pool = _pool(self.url, timeout_seconds)
 
     def for_tenant(self, tenant: str) -> Self:
-        """A transport that names that tenant in each request, over the same connections."""
         other = copy.copy(self)
         other._headers = {**self._headers, "X-Tenant-Id": bounds.check_id("The tenant id", tenant)}  # noqa: SLF001
         return other
 
+    def repeat_id(self) -> str:
+        return uuid.uuid4().hex
+
     def close(self) -> None:
         self._pool.clear()
-
-    def call(
-        self, model: type[M], method: str, path: str, body: Mapping[str, Any] | None = None, **options: Any
-    ) -> M:
-        return self._read(model, self.send(method, path, body, **options))
-
-    def items(self, model: type[M], path: str, **filters: str | list[str] | None) -> Iterator[M]:
-        """Yield every item of a list route. A page may be empty, so only a missing cursor ends it."""
-        if empty := [name for name, value in filters.items() if value == ""]:
-            raise Invalid(f"The filter {empty[0]} is empty, which would match everything. Leave it out.")
-        cursor = None
-        while True:
-            page = self.call(Page[Any], "GET", path, query={**filters, "cursor": cursor})
-            yield from (self._read(model, item) for item in page.items)
-            if not (cursor := page.next_cursor):
-                return
 
     def send(
         self,
@@ -85,7 +131,6 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         repeatable: bool = True,
     ) -> Any:
-        """The answer's JSON. A call that is not `repeatable` is sent again only if it never arrived."""
         given = {name: value for name, value in (query or {}).items() if value is not None}
         url = self.url + path + (f"?{urlencode(given, doseq=True, errors='replace')}" if given else "")
         content = None if body is None else _encode(body)
@@ -115,13 +160,6 @@ class Transport:
             if attempt >= self._attempts or pause > _LONGEST_PAUSE_SECONDS:
                 raise failure
             time.sleep(pause)
-
-    def _read(self, model: type[M], answer: Any) -> M:
-        try:
-            return model.model_validate(answer)
-        except ValidationError as error:
-            message = f"{self.url} did not answer as this version of Earmark does: {explain(error)}"
-            raise Unreachable(message, maybe_sent=True) from None
 
     def _decode(self, response: urllib3.BaseHTTPResponse) -> Any:
         try:

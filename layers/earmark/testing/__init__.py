@@ -3,9 +3,10 @@
 Needs the `testing` extra. Use the `system` fixture, or `with System(app) as system:`.
 """
 
+from earmark.client import Receipt
 from earmark.testing.calls import AwsCall, Killed, aws_error
 from earmark.testing.posts import Post, pass_through
-from earmark.testing.replies import Dispatched, Instance, Receipt, Response, Task
+from earmark.testing.replies import Dispatched, Instance, Response, Task
 from earmark.testing.system import System
 
 __all__ = [

@@ -169,7 +169,8 @@ class Deployment:
         raise AssertionError(f"The queues were still busy after {_INVOCATIONS_TO_SETTLE} invocations.")
 
     def tick(self, *, settle: bool = True) -> None:
-        """Run each scheduled function once."""
+        """Delete the rows whose TTL has passed, and run each scheduled function once."""
+        emulator.delete_expired(self.clock.now_ms())
         for function in _SCHEDULED:
             with suppress(*INVOCATION_FAILURES):
                 self.invoke(function)
@@ -179,7 +180,7 @@ class Deployment:
     def advance(self, delta: timedelta = timedelta(0), /, *, ticks: bool = True, **units: float) -> None:
         """Let time pass, as in `advance(days=3)`, stopping wherever a row, a message or a cron slot is due.
 
-        With `ticks=False` the scheduled functions stay off, and only messages are delivered.
+        With `ticks=False` the scheduled functions and TTL stay off, and only messages are delivered.
         """
         end_ms = self.clock.now_ms() + span(delta, units)
         tick_ms = int(self.runtime.settings.tick_seconds * SECOND)
@@ -200,7 +201,10 @@ class Deployment:
                 ticked_ms, backoff_ms = self.clock.now_ms(), backoff_ms * 2 if tick_at in stuck else tick_ms
                 self.tick(settle=False)
             else:
-                return self.clock.reach(end_ms)
+                break
+        self.clock.reach(end_ms)
+        if ticks:
+            emulator.delete_expired(end_ms)
 
     @contextmanager
     def intercepting(self, hook: Hook) -> Iterator[None]:

@@ -16,6 +16,7 @@ from botocore.awsrequest import AWSPreparedRequest
 
 from earmark.core import resources
 from earmark.core.aws import Aws
+from earmark.core.clock import SECOND
 from earmark.core.errors import ConfigurationError
 from earmark.devtools.events import REGION
 from earmark.devtools.interception import Send, intercept
@@ -144,3 +145,16 @@ def scan(table_name: str, **options: Any) -> list[dict[str, Any]]:
     """A table's items, read without running a hook, recording a call or moving the clock."""
     pages = clients()[1].client("dynamodb").get_paginator("scan").paginate(TableName=table_name, **options)
     return [item for page in pages for item in page["Items"]]
+
+
+def delete_expired(now_ms: int) -> None:
+    """Delete the rows whose TTL has passed, as DynamoDB does in the end."""
+    from moto.dynamodb.models import dynamodb_backends
+
+    stored = dynamodb_backends[_account()][REGION].tables
+    with _lock:
+        for table in (stored[f"{_PREFIX}-{declared.name}"] for declared in resources.TABLES):
+            for item in list(table.all_items()):
+                ttl = item.attrs.get(resources.TTL_ATTRIBUTE)
+                if ttl is not None and ttl.is_number() and int(ttl.value) * SECOND <= now_ms:
+                    table.delete_item(item.hash_key, item.range_key)

@@ -1,4 +1,4 @@
-"""What the API answers, in the shapes that tests read."""
+"""A raw reply, and `Client`'s replies with the short names that tests read."""
 
 import base64
 import json
@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from pydantic import BaseModel
+
+from earmark.api import wire
 from earmark.core.errors import refusal_for
 
 
@@ -40,52 +43,45 @@ class Response:
         raise refusal_for(self.status, detail, problem.get("code"), mistakes=problem.get("errors"))
 
 
-@dataclass(frozen=True)
-class Receipt:
-    status: int
-    outcome: str
-    """"accepted", "duplicate", "conflict", "expired" or "cancelled"."""
+class Dispatched(wire.Dispatched):
+    @property
+    def instance_id(self) -> str:
+        return self.workflow_instance_id
 
 
-@dataclass(frozen=True)
-class Dispatched:
-    instance_id: str
-    outcome: str
-    """"started", "queued", "merged", "skipped" or "duplicate"."""
-
-
-@dataclass(frozen=True)
-class Task:
-    id: str
-    name: str
-    payload: Any
-    instance_id: str
+class Task(wire.Task):
     tenant: str
 
+    @property
+    def id(self) -> str:
+        return self.task_id
 
-@dataclass(frozen=True)
-class Instance:
-    id: str
-    workflow: str
-    status: str
-    """"Running" or "Finished"."""
-    sub_status: str
-    """"Pending", "Executing", "Suspended" or "Interrupted"; then "Finished", "Cancelled" or "Faulted"."""
-    input: Any
-    output: Any
+    @property
+    def name(self) -> str:
+        return self.task_name
+
+    @property
+    def payload(self) -> Any:
+        return self.task_payload
+
+    @property
+    def instance_id(self) -> str:
+        return self.workflow_instance_id
+
+
+class Instance(wire.Instance):
     error: Any
-    json: Mapping[str, Any] = field(repr=False)
-    """The whole answer of the API."""
+    """As JSON."""
 
     @property
-    def progress(self) -> Any:
-        return self.json.get("progress")
+    def workflow(self) -> str:
+        return self.definition_id
 
     @property
-    def tags(self) -> dict[str, str]:
-        return dict(self.json.get("tags", {}))
+    def json(self) -> Mapping[str, Any]:  # type: ignore[override]
+        """The whole answer of the API."""
+        return json_of(self)
 
-    @classmethod
-    def of(cls, found: Mapping[str, Any]) -> Self:
-        values = found.get("input"), found.get("output"), found.get("error")
-        return cls(found["id"], found["definitionId"], found["status"], found["subStatus"], *values, found)
+
+def json_of(reply: BaseModel) -> dict[str, Any]:
+    return reply.model_dump(mode="json")

@@ -1,25 +1,28 @@
-"""`System`, whose methods let a test start runs, answer tasks and read state through the HTTP handler."""
+"""`System`, whose methods let a test start runs, answer tasks and read state through a `Client`."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from pydantic_core import to_json
 
 from earmark.authoring.app import App
 from earmark.authoring.references import NAME_ATTRIBUTE
-from earmark.core import bounds, resources
-from earmark.core.errors import ConfigurationError
+from earmark.client import Receipt
+from earmark.core import resources
+from earmark.core.errors import ConfigurationError, Refusal
 from earmark.declarations.catalog import Catalog
 from earmark.runs import task_tokens
 from earmark.tenants import api_keys, marks
 from earmark.tenants.api_keys import Permission
 from earmark.testing import events
 from earmark.testing.calls import Killed
+from earmark.testing.client import HandlerTransport, KitClient
 from earmark.testing.deployment import Deployment, unobserved
-from earmark.testing.replies import Dispatched, Instance, Receipt, Response, Task
+from earmark.testing.replies import Dispatched, Instance, Response, Task, json_of
 from earmark.values.codec import untyped
 
 _NOTHING: Any = object()
@@ -125,9 +128,11 @@ class System(Deployment):
     ) -> Dispatched:
         """`start` with the whole answer, which says if the start was queued, merged or skipped."""
         name = _name("workflow", workflow, self.runtime.catalog)
-        body = {"input": input, "instanceId": instance_id, "correlationId": correlation_id, "tags": tags}
-        reply = self._act(f"/workflow-definitions/{_segment(name)}/dispatch", body, tenant, settle)
-        return Dispatched(reply.checked()["workflowInstanceId"], reply.json["outcome"])
+        with self._acting(tenant, settle) as client:
+            reply = client.submit(
+                name, input, instance_id=instance_id, correlation_id=correlation_id, tags=tags
+            )
+        return Dispatched(**json_of(reply))
 
     def start_and_wait_for_task(self, workflow: Named, input: Any = None, **options: Any) -> Task:
         """Start a run, and return the one task that it then waits for."""
@@ -137,11 +142,8 @@ class System(Deployment):
         self, instance_id: str | None = None, *, name: str | None = None, tenant: str | None = None
     ) -> list[Task]:
         """The open tasks, of one run or of all."""
-        found = self.items("/tasks", tenant=tenant, workflowInstanceId=instance_id, taskName=name)
-        owner = tenant or self.tenant
-        return [
-            Task(t["taskId"], t["taskName"], t["taskPayload"], t["workflowInstanceId"], owner) for t in found
-        ]
+        found = self._client(tenant).tasks(name=name, instance_id=instance_id)
+        return [Task(**json_of(task), tenant=tenant or self.tenant) for task in found]
 
     def task(
         self, instance_id: str | None = None, *, name: str | None = None, tenant: str | None = None
@@ -168,7 +170,8 @@ class System(Deployment):
         tenant: str | None = None,
         settle: bool = True,
     ) -> Receipt:
-        return self._report(task, "complete", {"result": result, "by": by}, tenant, settle)
+        with self._acting(tenant or _owner(task), settle) as client:
+            return client.complete(_id(task), result, by=by)
 
     def fail(
         self,
@@ -179,10 +182,11 @@ class System(Deployment):
         tenant: str | None = None,
         settle: bool = True,
     ) -> Receipt:
-        return self._report(task, "fail", {"error": error, "by": by}, tenant, settle)
+        with self._acting(tenant or _owner(task), settle) as client:
+            return client.fail(_id(task), error, by=by)
 
     def heartbeat(self, task: Task | str, *, tenant: str | None = None) -> Receipt:
-        return self._report(task, "heartbeat", {}, tenant, settle=False)
+        return self._client(tenant or _owner(task)).heartbeat(_id(task))
 
     def send_event(
         self,
@@ -196,10 +200,14 @@ class System(Deployment):
         settle: bool = True,
     ) -> str:
         """Send an event, or with `instance_id` a signal. Returns the event's id."""
-        body = {"input": payload, "correlationId": correlation_id, "workflowInstanceId": instance_id}
-        headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
-        reply = self._act(f"/events/{_segment(name)}/trigger", body, tenant, settle, headers)
-        return str(reply.checked()["eventId"])
+        with self._acting(tenant, settle) as client:
+            return client.trigger(
+                name,
+                payload,
+                correlation_id=correlation_id,
+                instance_id=instance_id,
+                idempotency_key=idempotency_key,
+            )
 
     def send_to_source(
         self, name: str, body: Any, *, message_id: str | None = None, settle: bool = True
@@ -222,15 +230,16 @@ class System(Deployment):
     def cancel(
         self, instance_id: str, *, force: bool = False, tenant: str | None = None, settle: bool = True
     ) -> None:
-        self._act(f"/cancel/workflow-instances/{instance_id}", {"force": force}, tenant, settle).checked()
+        with self._acting(tenant, settle) as client:
+            client.cancel(instance_id, force=force)
 
     def retry(self, instance_id: str, *, tenant: str | None = None, settle: bool = True) -> None:
-        self._act(f"/workflow-instances/{instance_id}/retry", {}, tenant, settle).checked()
+        with self._acting(tenant, settle) as client:
+            client.retry(instance_id)
 
     def instance(self, instance_id: str, *, wait: float | None = None, tenant: str | None = None) -> Instance:
         """With `wait`, up to that many seconds pass until the run has ended or is interrupted."""
-        path = f"/workflow-instances/{instance_id}"
-        return Instance.of(self.request("GET", path, params={"wait": wait}, tenant=tenant).checked())
+        return Instance(**json_of(self._client(tenant).instance_after(instance_id, wait)))
 
     def instances(
         self,
@@ -243,15 +252,8 @@ class System(Deployment):
     ) -> list[Instance]:
         """The runs, of one workflow or of all, newest first. The other filters are those of `Client`."""
         name = None if workflow is None else _name("workflow", workflow, self.runtime.catalog)
-        wanted = [":".join(bounds.check_tag(*tag)) for tag in (tags or {}).items()]
-        filters: dict[str, Any] = {
-            "definitionId": name,
-            "tag": wanted,
-            "parentWorkflowInstanceId": parent,
-            "root": root or None,
-        }
-        found = self.items("/workflow-instances", tenant=tenant, **filters)
-        return [self.instance(summary["id"], tenant=tenant) for summary in found]
+        found = self._client(tenant).instances(workflow=name, tags=tags, parent=parent, root=root)
+        return [self.instance(summary.id, tenant=tenant) for summary in list(found)]
 
     def output(self, instance_id: str, *, tenant: str | None = None) -> Any:
         """What the workflow returned, as JSON. Fails the test, saying why, if it has not."""
@@ -261,62 +263,59 @@ class System(Deployment):
         return instance.output
 
     def journal(self, instance_id: str, *, tenant: str | None = None) -> list[dict[str, Any]]:
-        path = f"/workflow-instances/{instance_id}/journal"
-        return self.items(path, tenant=tenant, pageSize=bounds.RUN_OPERATIONS)
+        return list(map(json_of, self._client(tenant).journal(instance_id)))
 
     def tenants(self) -> list[dict[str, Any]]:
-        return self.items("/tenants", key=self.key(operator=True))
+        return list(map(json_of, self._operator().tenants().list()))
 
     def erase_tenant(self, tenant: str | None = None) -> None:
         """Begin to erase a tenant. `advance` far enough, and it is no longer in `tenants()`."""
-        self.request("DELETE", f"/tenants/{tenant or self.tenant}", key=self.key(operator=True)).checked()
+        self._operator().tenants().erase(tenant or self.tenant)
 
     def events(self, name: str | None = None, *, tenant: str | None = None) -> list[dict[str, Any]]:
         """The events that are kept for a wait."""
-        return self.items("/events", tenant=tenant, name=name)
+        return list(map(json_of, self._client(tenant).events(name=name)))
 
     def limit(self, name: str, *, tenant: str | None = None) -> dict[str, Any]:
         """A limit as the API shows it, with the holders and waiters of its `keys`."""
-        return dict(self.request("GET", f"/limits/{_segment(name)}", tenant=tenant).checked())
+        return json_of(self._client(tenant).limits().get(name))
 
     def override_limit(self, name: str, *, tenant: str | None = None, **override: Any) -> None:
         """Replace the tenant's override. The options are concurrency, rate and paused; none removes it."""
-        self.request("PUT", f"/limits/{_segment(name)}", json=override, tenant=tenant).checked()
-        self.settle()
+        with self._acting(tenant) as client:
+            client.limits().override(name, **override)
 
     def put_schedule(
         self, schedule_id: str, workflow: Named, cron: str, *, tenant: str | None = None, **options: Any
     ) -> dict[str, Any]:
         """Make or replace a tenant's own schedule. The options are timezone, input, overlap and paused."""
-        body = {"workflow": _name("workflow", workflow, self.runtime.catalog), "cron": cron, **options}
-        return dict(self.request("PUT", f"/schedules/{schedule_id}", json=body, tenant=tenant).checked())
+        name = _name("workflow", workflow, self.runtime.catalog)
+        return json_of(self._client(tenant).put_schedule(schedule_id, name, cron, **options))
 
     def trigger_schedule(self, schedule_id: str, *, tenant: str | None = None, settle: bool = True) -> str:
         """Start one run of a schedule now, and return its id."""
-        reply = self._act(f"/schedules/{schedule_id}/trigger", {}, tenant, settle)
-        return str(reply.checked()["workflowInstanceId"])
+        with self._acting(tenant, settle) as client:
+            return client.trigger_schedule(schedule_id)
 
     def delete_schedule(self, schedule_id: str, *, tenant: str | None = None) -> None:
-        self.request("DELETE", f"/schedules/{schedule_id}", tenant=tenant).checked()
+        self._client(tenant).delete_schedule(schedule_id)
 
     def schedules(self, *, tenant: str | None = None) -> list[dict[str, Any]]:
-        return self.items("/schedules", tenant=tenant)
+        return list(map(json_of, self._client(tenant).schedules()))
 
     def dead_letters(self, *, tenant: str | None = None) -> list[dict[str, Any]]:
-        return self.items("/dead-letters", tenant=tenant)
+        return list(map(json_of, self._client(tenant).dead_letters()))
 
     def stats(self, *, tenant: str | None = None) -> dict[str, int]:
         """The backlog, as `GET /stats` counts it: pendingResumes, deadLetters and so on."""
-        return dict(self.request("GET", "/stats", tenant=tenant).checked())
+        return json_of(self._client(tenant).stats())
 
     def connect(
         self, connection_id: str, *, environment: str = "default", tenant: str | None = None, **fields: Any
     ) -> dict[str, Any]:
         """Store a connection, given the fields of its `PUT`, such as `api_key`, or `provider` and tokens."""
-        path = f"/environments/{environment}/connections/{connection_id}"
-        connection = self.request("PUT", path, json=fields, tenant=tenant).checked()
-        self.settle()
-        return dict(connection)
+        with self._acting(tenant) as client:
+            return json_of(client.connections(environment).put(connection_id, **fields))
 
     def consent(
         self,
@@ -330,12 +329,11 @@ class System(Deployment):
     ) -> Response:
         """Go through the code flow as a browser, and return its last page. `receiver` plays the provider.
 
-        `fields` are those of `POST .../authorize`. `query` is what the provider redirects with, beside
+        `fields` are those of `Connections.authorize`. `query` is what the provider redirects with, beside
         the state: by default a code.
         """
-        path = f"/environments/{environment}/connections/{connection_id}/authorize"
-        started = self.request("POST", path, json={"provider": provider, **fields}, tenant=tenant).checked()
-        asked = dict(parse_qsl(urlsplit(started["authorizationUrl"]).query))
+        url = self._client(tenant).connections(environment).authorize(connection_id, provider, **fields)
+        asked = dict(parse_qsl(urlsplit(url).query))
         back = {**({"code": "code"} if query is None else query), "state": asked["state"]}
         page = self.request(
             "GET", f"/oauth/callback/{provider}", params=back, headers={"Accept": "text/html"}, key=None
@@ -347,13 +345,7 @@ class System(Deployment):
         self, path: str, *, tenant: str | None = None, key: str | None = _NOTHING, **filters: Any
     ) -> list[dict[str, Any]]:
         """Every item of a list route, through all its pages."""
-        found: list[dict[str, Any]] = []
-        while True:
-            page = self.request("GET", path, params=filters, tenant=tenant, key=key).checked()
-            found += page["items"]
-            if not page.get("nextCursor"):
-                return found
-            filters["cursor"] = page["nextCursor"]
+        return list(HandlerTransport(self.request, tenant=tenant, key=key).json_items(path, filters))
 
     def replace_step(self, step: Named, replacement: Callable[..., Any]) -> None:
         """Call `replacement` in the step's place, with the step's own types and retries, until a redeploy."""
@@ -363,27 +355,23 @@ class System(Deployment):
             raise ConfigurationError(f"No step is named {name!r}. There are: {', '.join(steps)}.")
         steps[name] = steps[name]._replace(replacement=replacement)
 
-    def _report(
-        self, task: Task | str, verb: str, body: dict[str, Any], tenant: str | None, settle: bool
-    ) -> Receipt:
-        task_id, owner = (task, tenant) if isinstance(task, str) else (task.id, tenant or task.tenant)
-        reply = self._act(f"/tasks/{task_id}/{verb}", body, owner, settle)
-        outcome = reply.json["code"] if reply.status in (409, 410) else reply.checked()["outcome"]
-        return Receipt(reply.status, outcome)
+    def _client(self, tenant: str | None) -> KitClient:
+        return KitClient(HandlerTransport(self.request, tenant=tenant))
 
-    def _act(
-        self,
-        path: str,
-        body: dict[str, Any],
-        tenant: str | None,
-        settle: bool,
-        headers: Mapping[str, str] | None = None,
-    ) -> Response:
-        given = {name: value for name, value in body.items() if value is not None}
-        reply = self.request("POST", path, json=given, headers=headers, tenant=tenant)
+    def _operator(self) -> KitClient:
+        return KitClient(HandlerTransport(self.request, key=self.key(operator=True)))
+
+    @contextmanager
+    def _acting(self, tenant: str | None, settle: bool = True) -> Iterator[KitClient]:
+        """Settles after a refusal too, as a late answer may have made its task time out."""
+        try:
+            yield self._client(tenant)
+        except Refusal:
+            if settle:
+                self.settle()
+            raise
         if settle:
             self.settle()
-        return reply
 
 
 def _as_sent(value: Any) -> bytes:
@@ -400,8 +388,12 @@ def _name(what: str, named: Named, catalog: Catalog) -> str:
     raise ConfigurationError(f"{getattr(named, '__name__', named)!r} is not a {what} of this App.")
 
 
-def _segment(name: str) -> str:
-    return quote(name, safe="")
+def _id(task: Task | str) -> str:
+    return task if isinstance(task, str) else task.id
+
+
+def _owner(task: Task | str) -> str | None:
+    return None if isinstance(task, str) else task.tenant
 
 
 def _describe(instance: Instance) -> str:
