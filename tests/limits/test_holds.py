@@ -312,3 +312,20 @@ def test_a_replay_does_not_ask_again_for_a_hold_in_which_it_joined(rig, join):
     rig.run("run", body), rig.hold("next", limit="other")
     rig.answer("after")
     assert rig.output("run") == "after"
+
+
+def test_a_step_that_a_deploy_puts_into_a_block_that_was_left_waits_for_the_place(rig):
+    def body(ctx, inserted=False):
+        with ctx.hold(rig.crm, "k"):
+            if inserted:
+                ctx.step(rig.call, "inserted", "another key")
+            ctx.task(rig.ask, "inside").result()
+        ctx.task(rig.ask, "after").result()
+
+    rig.run("old", body), rig.hold("next")
+    rig.answer("inside")
+    rig.bodies["old"] = partial(body, inserted=True)
+    rig.answer("after")
+    assert (rig.runs("holders"), rig.runs("waiters"), rig.order) == (["next"], ["old"], [])
+    rig.answer("next")
+    assert (rig.output("old"), rig.order, rig.runs("holders")) == (None, ["inserted"], [])
