@@ -25,10 +25,12 @@ from earmark import (
     current_step,
 )
 from earmark.core.errors import Conflict
+from simulation import variables
 from simulation.faults import Fault
 from simulation.plan import CRON_MINUTES
 from simulation.provider import PROVIDERS
 from simulation.receiver import HOOK_URL
+from simulation.sightings import Sighting
 from simulation.world import World
 
 TENANTS = ("acme", "globex", "initech")
@@ -79,6 +81,10 @@ def side_effect(label: str) -> dict[str, Any]:
     world, step = Current.world, current_step()
     world.loop.check_alive()
     world.recorder.expect(label.startswith(f"{step.tenant_id}/"), "G6", f"{label} ran as {step.tenant_id}.")
+    variables.expect_no_litter(world.recorder, label)
+    variables.litter.set(label)
+    caller = variables.caller.get()
+    world.recorder.expect(caller in (None, label), "G6", f"{label} has the variables of {caller}.")
     number = world.ledger.step_began(label, step.idempotency_key)
     world.recorder.note("step", label)
     world.loop.pause(world.chance.span_ms(200))
@@ -130,14 +136,19 @@ def call_api(label: str, connection: str) -> dict[str, Any]:
     return effect
 
 
-def checked(job: Job, name: str, value: Any) -> Any:
-    """Return `value`, after checking that every earlier replay had the same."""
-    Current.world.ledger.expect_unchanged(f"{job.label}/{name}", value)
+def checked(job: Job, name: str, value: Any, guarantee: str = "G2") -> Any:
+    """Return `value`, and have it checked that every replay gets the same."""
+    variables.expect_no_litter(Current.world.recorder, job.label)
+    Current.world.ledger.sightings.see(Sighting(f"{job.label}/{name}", value, guarantee))
     return value
 
 
 def do_work(ctx: Context, job: Job, name: str, style: str = "") -> None:
-    checked(job, name, ctx.step(work, f"{job.label}/{name}", style))
+    token = variables.caller.set(f"{job.label}/{name}")
+    try:
+        checked(job, name, ctx.step(work, f"{job.label}/{name}", style))
+    finally:
+        variables.caller.reset(token)
 
 
 def answer_of(job: Job, name: str, handle: Handle[Any]) -> Any:
@@ -375,11 +386,13 @@ def pacing(ctx: Context, job: Job) -> None:
 
 @app.inbound("batch")
 def hooked(request: InboundRequest) -> list[Event]:
+    variables.litter.set("a hook")
     return [Event("arrived", label, idempotency_key=label) for label in json.loads(request.body)]
 
 
 @app.source("batch")
 def queued(record: Any) -> list[Event]:
+    variables.litter.set("a source")
     tenant, *labels = record.body.split()
     return [Event("arrived", label, tenant=tenant) for label in labels]
 

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from earmark.bookmarks.bookmark import Bookmark, Kind
 from earmark.core import resources
 from earmark.core.clock import SECOND
 from earmark.runs import heads
-from earmark.runs.operations import BookmarkKind, Operation
 from earmark.testing import Response, events
 from simulation.app import Job
-from simulation.ledger import Run
 from simulation.loop import Process
+from simulation.runs import Run
 from simulation.world import World
 
 
@@ -117,14 +117,14 @@ class Client:
     def find(self, instance_id: str) -> Run | None:
         return self.ledger.latest.get(heads.partition_key(self.tenant, instance_id))
 
-    def wait_for_task(self, run: Run, number: int = 0) -> Operation | None:
+    def wait_for_task(self, run: Run, number: int = 0) -> Bookmark | None:
         """Return the run's task of that number once it exists, or None if the run ends without it."""
         self.wait_until(
-            f"task {number} of {run.head.id}", lambda: run.ended or run.of_kind(BookmarkKind.TASK)[number:]
+            f"task {number} of {run.head.id}", lambda: run.ended or run.of_kind(Kind.TASK)[number:]
         )
-        return next(iter(run.of_kind(BookmarkKind.TASK)[number:]), None)
+        return next(iter(run.of_kind(Kind.TASK)[number:]), None)
 
-    def report(self, task: Operation, verb: str, body: dict[str, Any]) -> str:
+    def report(self, task: Bookmark, verb: str, body: dict[str, Any]) -> str:
         """Complete, fail or heartbeat a task, and return the receipt's outcome or the problem's code.
 
         It authenticates with the task's token if the webhook has arrived, and otherwise with the API key.
@@ -133,7 +133,7 @@ class Client:
         answer = self.call("POST", f"/tasks/{task.id}/{verb}", body, key=token).json
         return str(answer.get("outcome") or answer["code"])
 
-    def complete(self, task: Operation, result: Any = None) -> str:
+    def complete(self, task: Bookmark, result: Any = None) -> str:
         return self.report(task, "complete", {"result": result})
 
     def wait_for_end(self, run: Run) -> None:

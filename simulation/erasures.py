@@ -29,7 +29,7 @@ class Erasures:
             self._on_mark(after["sk"]["S"], ended="ended_at" in after)
         elif tenant in self.marked_ms:
             expect(tenant not in self.ended, "G11", f"{pk} was written after its tenant was erased.")
-            is_work = before is None and after["type"]["S"] in ("head", "op", "event", "dead-letter")
+            is_work = before is None and after["type"]["S"] in ("head", "page", "op", "event", "dead-letter")
             knew = self._loop.process.started_ms > self.marked_ms[tenant] + _NOTICED_MS
             expect(not (is_work and knew), "G11", f"{pk} got new work long after its tenant was marked.")
 

@@ -1,15 +1,15 @@
 """Decides when a seed has finished, and checks what must hold at its end."""
 
+from earmark.bookmarks.bookmark import Bookmark, Kind
 from earmark.core.clock import DAY
-from earmark.runs.operations import BookmarkKind, Operation
 from earmark.storage.due import Lane
 from earmark.storage.rows import SYSTEM
 from simulation.app import TENANTS
 from simulation.clients import Client
 from simulation.faults import Fault
-from simulation.ledger import Run
 from simulation.plan import CRON_MINUTES
 from simulation.receiver import HUNG_TENANT, WEBHOOK_DELAY_MS
+from simulation.runs import Run
 from simulation.scenarios import observing
 from simulation.world import World
 
@@ -32,8 +32,10 @@ def check(world: World) -> None:
         if run.head.tenant in world.erasures.ended:
             continue
         world.recorder.expect(run.ended, "G1", f"{run.head.pk} is left {run.head.state}, with nothing due.")
-        for task in run.of_kind(BookmarkKind.TASK):
+        for task in run.of_kind(Kind.TASK):
             _check_webhook(world, run, task)
+    kept = (run for run in world.ledger.runs if run.head.tenant not in world.erasures.ended)
+    world.ledger.sends.check_all_left(kept)
     _check_rows(world)
     _check_jobs(world)
     observing.check_failures_were_told(world)
@@ -41,14 +43,14 @@ def check(world: World) -> None:
         _check_schedule(world)
 
 
-def _closed_before_its_replay(world: World, task: Operation) -> bool:
+def _closed_before_its_replay(world: World, task: Bookmark) -> bool:
     """Its webhook is a dead letter, and stays one because nobody can answer the task any more."""
     kept = (row for row in world.ledger.letters.values() if row.name == "webhook" and not row.replayed_at)
     payloads = (world.ledger.load(letter.pk, letter.content)["payload"] for letter in kept)
     return task.closed and any(payload.get("taskId") == task.id for payload in payloads)
 
 
-def _check_webhook(world: World, run: Run, task: Operation) -> None:
+def _check_webhook(world: World, run: Run, task: Bookmark) -> None:
     if task.tenant == HUNG_TENANT:
         has_dead_letter = any(letter.instance_id == run.head.id for letter in world.ledger.letters.values())
         world.recorder.expect(

@@ -19,6 +19,7 @@ from earmark.runtime import Runtime
 from earmark.testing import events
 from earmark.testing.deployment import INVOCATION_FAILURES
 from earmark.testing.queues import Message, Queue, Queues
+from simulation import variables
 from simulation.chance import Chance
 from simulation.faults import Fault, Faults
 from simulation.ledger import Ledger
@@ -169,6 +170,7 @@ class Lambdas:
         finally:
             self.running -= 1
         self._loop.check_alive()
+        variables.expect_none_left(self._recorder, function.name)
         if process.steps:
             self._recorder.violation("G4", "An invocation returned while a step was under way.")
         idle.append(cache)

@@ -5,19 +5,25 @@ The copies remain after a purge. The handlers cannot see them.
 
 import re
 import zlib
-from dataclasses import dataclass, field
 from typing import Any
 
-from earmark.messaging.dead_letters import DeadLetter
-from earmark.runs import heads
+from earmark.bookmarks.bookmark import Bookmark, Kind
+from earmark.core import resources
+from earmark.messaging.dead_letters import DeadLetter, Source
+from earmark.outbox import items
+from earmark.runs import entries, heads, log
 from earmark.runs.heads import Head, RunState
-from earmark.runs.operations import BookmarkKind, Operation, State
+from earmark.runs.journal import Operation, State
 from earmark.storage import due, payloads
 from earmark.storage.due import Lane
-from earmark.storage.payloads import Blob
+from earmark.storage.payloads import Chunk
 from earmark.storage.rows import SYSTEM, Row, tenant_of
+from simulation.journals import Journals
 from simulation.loop import MAX_SKEW_MS, Loop, Process
 from simulation.recorder import Recorder
+from simulation.runs import Run
+from simulation.sends import Sends
+from simulation.sightings import Sightings
 from simulation.storage import Item, decoded
 
 SECRET = "planted-secret"
@@ -25,26 +31,7 @@ SECRET = "planted-secret"
 REDEPLOYED = "redeployed"
 """The style of a job whose workflow acts as if its code had changed, so that its run may be interrupted."""
 _SECRETS = re.compile(rf"{SECRET}|et_1\.|whsec_")
-_TRACKED = ("head", "op", "blob", "dead-letter")
-
-
-@dataclass
-class Run:
-    head: Head
-    input: Any
-    operations: dict[str, Operation] = field(default_factory=dict)
-    """Of every incarnation, by sort key, in the order of their creation."""
-    output: Any = None
-    purged: bool = False
-    failures: list[RunState] = field(default_factory=list)
-    """Each time that it became Faulted or Interrupted."""
-
-    @property
-    def ended(self) -> bool:
-        return not self.head.running
-
-    def of_kind(self, kind: str) -> list[Operation]:
-        return [row for row in self.operations.values() if row.kind == kind]
+_TRACKED = ("head", "page", "op", "blob", "outbox-item", "dead-letter")
 
 
 class Ledger:
@@ -62,8 +49,10 @@ class Ledger:
         self.began_ms: dict[str, list[int]] = {}
         """By label, for the code that kills its worker: each time that it began."""
         self.created_ms: dict[str, int] = {}
-        self.armed_ms: dict[str, int] = {}
-        """By an operation's id: when it was created, and when it was armed, without clock skew."""
+        self.registered_ms: dict[str, int] = {}
+        """By a bookmark's id: when it was created, and when it was registered, without clock skew."""
+        self.journals, self.sends = Journals(recorder), Sends(recorder)
+        self.sightings = Sightings(loop, recorder)
         self._loop, self._recorder = loop, recorder
         self._blobs: dict[str, dict[str, bytes]] = {}
         self._seen: dict[str, Any] = {}
@@ -77,9 +66,14 @@ class Ledger:
         interrupted = head.state is RunState.INTERRUPTED
         return interrupted and "killed the worker" in self.load(head.pk, head.error)["message"]
 
-    def child_of(self, bookmark: Operation) -> Run | None:
+    def is_gone(self, run: Run) -> bool:
+        """Whether some function may take it to be past its retention, or deleted."""
+        expired = run.head.expired(self._loop.now + MAX_SKEW_MS)
+        return run.purged or run.head.purged_at is not None or expired
+
+    def child_of(self, bookmark: Bookmark) -> Run | None:
         """Return the run that a child bookmark started, or None if it has not started."""
-        assert bookmark.child_id is not None, f"The {bookmark.label} is not a child."
+        assert bookmark.child_id is not None, f"The {_label(bookmark)} is not a child."
         return self.latest.get(heads.partition_key(bookmark.tenant, bookmark.child_id))
 
     def expect_unchanged(self, label: str, value: Any) -> None:
@@ -99,6 +93,10 @@ class Ledger:
         for name, value in ((f"key of {label}", idempotency_key), (f"step of {idempotency_key}", label)):
             same = self._seen.setdefault(name, value) == value
             self._recorder.expect(same, "G4", f"The {name} changed from {self._seen[name]} to {value}.")
+        for seen, value, _ in self.sightings.count_for_step():
+            if isinstance(value, dict) and "execution" in value:
+                committed = self._seen.get(value["label"]) == value
+                self._recorder.expect(committed, "G4", f"{label} began before {seen} was committed.")
         self.executed.add(label)
         self._executions += 1
         return self._executions
@@ -117,91 +115,145 @@ class Ledger:
                 tenant_of(pk) in (caller, SYSTEM), "G6", f"A request of {caller} wrote {pk}."
             )
         if after is None:
-            if item["sk"]["S"] == heads.HEAD:
-                self._on_purge(self.latest[pk])
+            self._on_delete(pk, item["sk"]["S"])
             return
         plain = decoded(after)
         self.expect_no_secret(" ".join(_text(value) for value in plain.values()))
         row = Row.from_raw_data(plain) if after["type"]["S"] in _TRACKED else None
-        if isinstance(row, Blob):
+        if isinstance(row, Chunk):
             self._blobs.setdefault(pk, {})[row.sk] = row.data
         elif isinstance(row, DeadLetter):
             self.letters[pk] = row
+            if row.source == Source.OUTBOX:
+                self.sends.on_dead_letter(row.tenant, self.load(pk, row.content))
+        elif isinstance(row, items.Item) and pk in self.latest:
+            self.sends.on_item(row, self.load(pk, row.command))
+        elif isinstance(row, log.Page):
+            self.journals.on_page(row)
         elif isinstance(row, Head) and row.alias_of is None:
-            self._on_head(row, created=before is None)
-        elif isinstance(row, Operation) and "/run/" in pk:
-            self._on_operation(row, created=before is None)
+            self._on_head(row, created=before is None or before["birth"] != after["birth"])
+        elif isinstance(row, Bookmark) and "/run/" in pk:
+            self._on_bookmark(row, created=before is None)
+        elif after["type"]["S"] == "event-receipt":
+            self.sends.on_receipt(pk)
+
+    def _on_delete(self, pk: str, sk: str) -> None:
+        if sk == heads.HEAD and pk in self.latest:
+            self._on_purge(self.latest[pk])
+        elif sk.startswith(log.PREFIX):
+            self.journals.on_page_deleted(self.latest[pk], sk)
 
     def _on_head(self, head: Head, *, created: bool) -> None:
         expect, run = self._recorder.expect, self.latest.get(head.pk)
         if run is None or created:
-            expect(not (run and head.derived), "G3", f"{head.pk} was started a second time.")
-            if head.parent_pk:
-                parents = (other for other in self.runs if other.head.pk == head.parent_pk)
-                committed = any(head.parent_sk in parent.operations for parent in parents)
-                expect(committed, "G3", f"{head.pk} was started by a command that was never committed.")
-            self.latest[head.pk] = Run(head, self.load(head.pk, head.input))
-            self.runs.append(self.latest[head.pk])
+            self._on_start(head, run)
             return
-        if head.ttl is not None:  # A tombstone.
+        if head.ttl is not None and head.purged_at is not None:  # A tombstone.
             self._on_purge(run)
             return
         was, run.head = run.head, head
+        self.sends.on_head(head)
+        expect(head.ttl is None or not head.running, "G1", f"{head.pk} is running, and has a TTL.")
         retried = was.state is RunState.FAULTED and head.retries > was.retries and was.purged_at is None
         if not was.running and not retried:
-            same = (was.state, was.output) == (head.state, head.output)
-            expect(same, "G2", f"{head.pk} had ended as {was.state}, and became {head.state}.")
+            same = (was.state, was.output, was.append_id) == (head.state, head.output, head.append_id)
+            expect(same, "G2", f"{head.pk} had ended as {was.state}, and is written as {head.state}.")
+        if (was.append_id, was.tail, was.last_page) != (head.append_id, head.tail, head.last_page):
+            self._on_append(run)
         if head.state is not was.state and head.state in (RunState.FAULTED, RunState.INTERRUPTED):
             run.failures.append(head.state)
+        run.has_waited |= head.state is RunState.SUSPENDED
         if head.state is RunState.FINISHED:
             run.output = self.load(head.pk, head.output)
         redeployed = isinstance(run.input, dict) and run.input.get("style") == REDEPLOYED
         if head.state is RunState.INTERRUPTED and not redeployed:
             why = self.load(head.pk, head.error)
             deadly = self.is_interrupted_by_kills(head) and (self.has_faults or head.workflow == "hanging")
-            expect(deadly, "G9", f"{head.pk} was interrupted, with no deploy: {why}")
+            expect(deadly, "G9", f"{head.pk} was interrupted, though its code fits: {why}")
+
+    def _on_start(self, head: Head, earlier: Run | None) -> None:
+        expect = self._recorder.expect
+        if earlier:
+            again = head.derived or head.nonce == earlier.head.nonce
+            expect(not again, "G3", f"{head.pk} was started a second time.")
+            expect(self.is_gone(earlier), "G1", f"{head.pk} was replaced within its retention.")
+            self._on_purge(earlier)
+        if head.parent_pk:
+            parents = (other for other in self.runs if other.head.pk == head.parent_pk)
+            committed = any(head.parent_sk in parent.bookmarks for parent in parents)
+            expect(committed, "G3", f"{head.pk} was started by a command that was never committed.")
+        self.latest[head.pk] = Run(head, self.load(head.pk, head.input))
+        self.runs.append(self.latest[head.pk])
 
     def _on_purge(self, run: Run) -> None:
         self._recorder.expect(run.ended, "G1", f"{run.head.pk} was purged while it was running.")
         run.purged = True
 
-    def _on_operation(self, row: Operation, *, created: bool) -> None:
+    def _on_append(self, run: Run) -> None:
+        head, now = run.head, self._loop.now
+        by_worker = self._loop.process.name == resources.WORKER.name
+        self._recorder.expect(by_worker, "G12", f"{self._loop.process.name} wrote the journal of {head.pk}.")
+        if head.state is RunState.INTERRUPTED:
+            self.sightings.forget()
+        self.sightings.count_all()
+        for outcome in (each for each in self.journals.on_append(run) if isinstance(each, entries.Closed)):
+            operation = run.journals[head.incarnation].operations[outcome.key]
+            opening, completed = operation.opening, outcome.state == State.COMPLETED
+            if opening.gets_answer:
+                self._expect_agreement(
+                    run, operation, run.bookmarks.get(f"op/{head.incarnation}/{outcome.key}")
+                )
+            elif isinstance(opening, entries.Timer) and completed:
+                on_time = now >= opening.deadline - MAX_SKEW_MS
+                self._recorder.expect(on_time, "G2", f"A timer of {head.pk} fired early.")
+            elif isinstance(opening, entries.Step) and completed:
+                result = self.load(head.pk, outcome.value)
+                self.recorded.setdefault(result["label"], (now, self._loop.process))
+                self.expect_unchanged(result["label"], result)
+
+    def _expect_agreement(self, run: Run, operation: Operation, row: Bookmark | None) -> None:
+        """The journal has what the bookmark says. It may also cancel a wait whose row a rival is making."""
+        outcome, pk = operation.outcome, run.head.pk
+        if outcome and outcome.state != State.CANCELLED:
+            same = row and row.state == outcome.state and (row.typed or row.result == outcome.value)
+            problem = f"The {operation.label} of {pk} is {outcome.state}, unlike its bookmark."
+            self._recorder.expect(same, "G2", problem)
+
+    def _on_bookmark(self, row: Bookmark, *, created: bool) -> None:
         expect, now, run = self._recorder.expect, self._loop.now, self.latest[row.pk]
-        expect(not run.purged, "G1", f"The {row.label} was written after the purge of {row.pk}.")
-        was = run.operations.get(row.sk)
-        if was and was.closed:
+        what, was, operation = _label(row), run.bookmarks.get(row.sk), run.operation_of(row)
+        expect(not run.purged, "G1", f"The {what} was written after its run's purge.")
+        expect(operation, "G3", f"The {what} has a bookmark, and its opening was never committed.")
+        if was and run.is_closed(was):
             same = not created and (was.state, was.result) == (row.state, row.result)
-            expect(same, "G2", f"The {row.label} of {row.pk} was {was.state}, and is written as {row.state}.")
-        run.operations[row.sk] = row
+            expect(same, "G2", f"The {what} was {was.state}, and is written as {row.state}.")
+        if created or (row.closed and not (was and was.closed) and row.kind == Kind.CHILD):
+            self.sightings.count_all()
+        run.bookmarks[row.sk] = row
         self.created_ms.setdefault(row.id, now)
         if row.registered:
-            self.armed_ms.setdefault(row.id, now)
-        if row.kind == BookmarkKind.EVENT and row.deadline and not row.closed:
-            expect(due.lane_of(row) == Lane.TIMER, "G2", f"The {row.label} of {row.pk} lost its deadline.")
-        if row.event_id:
+            self.registered_ms.setdefault(row.id, now)
+        if row.kind == Kind.EVENT and row.deadline and not row.closed:
+            expect(due.lane_of(row) in (Lane.TIMER, Lane.RESUME), "G2", f"The {what} lost its deadline.")
+        if row.event_id and not row.unchecked:
             # An event is held for a run that was waiting, and its next wait may be the one to take it.
-            waits = (wait for wait in run.operations.values() if wait.kind == row.kind)
-            in_time = self.created_ms[next(waits).id] <= self._taken_ms.setdefault(row.event_id, now)
-            expect(
-                in_time, "G3", f"The {row.label} of {row.pk} took an event that was spent before it waited."
-            )
-        fired = row.state is State.TIMED_OUT or (
-            row.kind == BookmarkKind.TIMER and row.state is State.COMPLETED
-        )
-        if fired and row.deadline:
-            expect(now >= row.deadline - MAX_SKEW_MS, "G2", f"The {row.label} of {row.pk} fired early.")
-        if row.kind == BookmarkKind.STEP and row.state is State.COMPLETED:
-            result = self.load(row.pk, row.result)
-            self.recorded.setdefault(result["label"], (now, self._loop.process))
-            self.expect_unchanged(result["label"], result)
+            first = run.of_kind(Kind.EVENT)[0]
+            in_time = self.created_ms[first.id] <= self._taken_ms.setdefault(row.event_id, now)
+            expect(in_time, "G3", f"The {what} took an event that was spent before it waited.")
+        if row.state is State.TIMED_OUT and row.deadline:
+            expect(now >= row.deadline - MAX_SKEW_MS, "G2", f"The {what} timed out early.")
+
+
+def _label(row: Bookmark) -> str:
+    return f"{row.kind} {row.name!r} of {row.pk}"
 
 
 def _text(value: dict[str, Any]) -> str:
-    """Return an attribute's value as searchable text, decompressed if it is a compressed payload."""
+    """Return an attribute's value as searchable text, decompressed if it is a payload or a journal."""
     data = value.get("B")
     if data is None:
         return str(value.get("S", ""))
     try:
-        return (zlib.decompress(data[1:]) if data[:1] == b"z" else data).decode("latin-1")
+        return zlib.decompress(data.removeprefix(b"z")).decode("latin-1")
     except zlib.error:
         return str(data.decode("latin-1"))

@@ -37,7 +37,7 @@ class _LogChecker(logging.Handler):
         world.ledger.expect_no_secret(repr(record.__dict__))
         if record.levelno > logging.INFO:
             world.recorder.note("  logged", f"{record.msg} {error or ''}")
-        poison = error == "ValidationError" and record.msg.startswith("message failed")
+        poison = error == "JSONDecodeError" and record.msg.startswith("message failed")
         poison |= error == "NewerFormat" and record.msg.startswith("overdue work failed")
         if error and error not in EXPECTED_ERRORS and not poison and not world.loop.process.dead:
             stack = "\n".join(getattr(record, "stack", []))

@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from earmark.bookmarks import bookmark
 from earmark.core.outbound import Reply
-from earmark.runs import heads, operations
+from earmark.runs import heads
 from simulation.ledger import Ledger
 from simulation.loop import Loop
 from simulation.recorder import Recorder
@@ -29,8 +30,8 @@ class Receiver:
         """Check a webhook as it is sent, whether or not it will arrive."""
         ledger = self._ledger
         if task_id := payload.get("taskId"):
-            key = operations.locate(payload["tenantId"], task_id)
-            committed = key and any(r.head.pk == key[0] and key[1] in r.operations for r in ledger.runs)
+            key = bookmark.locate(payload["tenantId"], task_id)
+            committed = key and any(r.head.pk == key[0] and key[1] in r.bookmarks for r in ledger.runs)
             self._recorder.expect(committed, "G3", f"The task {task_id} was announced and never committed.")
             ledger.expect_unchanged(f"webhook-id of {payload['tenantId']}/{task_id}", headers["webhook-id"])
         if state := payload.get("subStatus"):

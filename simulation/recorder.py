@@ -6,7 +6,7 @@ from collections import Counter
 from simulation.loop import Loop
 from simulation.plan import START_MS
 
-GUARANTEES = tuple(f"G{number}" for number in range(1, 12))
+GUARANTEES = tuple(f"G{number}" for number in range(1, 13))
 """A seed can also fail as "bug", "IAM", "leftover" or "slow"."""
 
 Entry = tuple[int, str, int, str, str]

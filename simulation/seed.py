@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from earmark.authoring.app import catalog_of
 from earmark.core.clock import HOUR, MINUTE, SECOND
+from earmark.runs.entries import Opening
 from simulation import final_checks, logs, scenarios
 from simulation.app import TENANTS, Current, app
 from simulation.chance import Chance
@@ -80,9 +81,15 @@ def _run(world: World, workloads: list[_Workload]) -> Result:
         clients.append(Client(world, TENANTS[0], "operator"))
         clients[-1].spawn(duty)
     loop = world.loop
+
+    def bound_the_calls(operation: str, params: object) -> None:
+        if world.cloud.calls > _MOST_CALLS:
+            world.recorder.violation("G1", f"Too many calls, and {final_checks.unfinished(world, clients)}.")
+
+    world.cloud.troubles.append(bound_the_calls)
     with logs.checking(world), closing(world):
         while not loop.stopped and (unfinished := final_checks.unfinished(world, clients)):
-            if loop.now > START_MS + _LONGEST_MS or world.cloud.calls > _MOST_CALLS:
+            if loop.now > START_MS + _LONGEST_MS:
                 world.recorder.violation("G1", f"The faults ended long ago, and {unfinished}.")
             loop.run(loop.now + MINUTE)
         final_checks.check(world)
@@ -102,7 +109,10 @@ def _counts(world: World) -> Counter[str]:
     return Counter(
         {
             "runs": len(world.ledger.runs),
-            "operations": sum(len(run.operations) for run in world.ledger.runs),
+            "operations": sum(len(run.opened(Opening)) for run in world.ledger.runs),
+            "pages": world.ledger.journals.pages_written,
+            "runs that ended with a TTL": sum(run.head.ttl is not None for run in world.ledger.runs),
+            "items that outlived their marker": len(world.ledger.sends.confirmed),
             "invocations": world.lambdas.invocations,
             "AWS calls": world.cloud.calls,
             "dead letters": len(world.ledger.letters),

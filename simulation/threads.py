@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from earmark.core.threads import Cancellable, Inbox, Threads
-from simulation.chance import Chance
 from simulation.loop import Loop
 
 T = TypeVar("T")
@@ -15,8 +14,8 @@ R = TypeVar("R")
 
 
 class LoopThreads(Threads):
-    def __init__(self, loop: Loop, chance: Chance) -> None:
-        self._loop, self._chance = loop, chance
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
 
     def start(self, function: Callable[[], object]) -> None:
         self._loop.spawn(self._loop.process, partial(copy_context().run, function))
@@ -46,9 +45,6 @@ class LoopThreads(Threads):
 
     def alarm(self, delay_ms: int, function: Callable[[], object]) -> Cancellable:
         return _Alarm(self._loop, delay_ms, function)
-
-    def choose(self, count: int) -> int:
-        return self._chance.randrange(count) if count > 1 else 0
 
     def end_process(self) -> NoReturn:
         self._loop.kill()

@@ -45,6 +45,9 @@ _NOTED_ATTRIBUTES = (
     "rt",
     "quiet",
     "armed",
+    "unchecked",
+    "pg",
+    "ttl",
     "turn",
     "holders",
     "lines",
@@ -97,7 +100,7 @@ class World:
         )
         self.cloud = Cloud(loop, chance, faults, recorder, self.settings, self.storage, self.lambdas)
         self.cloud.call_ms = plan.call_ms
-        threads = LoopThreads(loop, chance)
+        threads = LoopThreads(loop)
         self.runtime: Runtime = Runtime(
             catalog, self.settings, self.cloud, loop, chance, network.post, threads
         )

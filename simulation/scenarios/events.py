@@ -3,10 +3,10 @@
 from collections import Counter
 from functools import partial
 
-from earmark.runs.operations import BookmarkKind, State
+from earmark.bookmarks.bookmark import Kind
 from simulation import app
 from simulation.clients import Client
-from simulation.ledger import Run
+from simulation.runs import Run
 from simulation.scenarios.tasks import wait_for_echo
 
 
@@ -29,7 +29,7 @@ def broadcasting(client: Client) -> None:
 
     def send(number: int) -> None:
         if chance.random() < 0.4:
-            client.wait_until("a wait", lambda: any(run.of_kind(BookmarkKind.EVENT) for run in listeners))
+            client.wait_until("a wait", lambda: any(run.of_kind(Kind.EVENT) for run in listeners))
             client.pause_up_to(300)
         else:
             client.world.loop.pause(chance.randint(0, spread_ms))
@@ -70,10 +70,13 @@ def signalling(client: Client) -> None:
     client.wait_for_end(listener)
 
 
+def _ids(client: Client, run: Run) -> list[str]:
+    return [client.ledger.load(row.pk, row.result)["id"] for row in run.served_waits()]
+
+
 def _taken(client: Client, run: Run) -> list[str]:
     """Return the events that a run took, and check that each was meant for it and taken once."""
-    done = [row for row in run.of_kind(BookmarkKind.EVENT) if row.state is State.COMPLETED]
-    taken = [client.ledger.load(row.pk, row.result)["id"] for row in done]
+    taken = _ids(client, run)
     for event, times in Counter(taken).items():
         client.expect(event.startswith(f"{client.label}/"), "G6", f"{run.head.pk} took {event}.")
         client.expect(times == 1, "G3", f"{event} closed {times} waits of {run.head.id}.")
@@ -88,13 +91,7 @@ def _expired(client: Client, event: str) -> bool:
 
 def _wait_until_taken_or_expired(client: Client, listeners: list[Run], event: str) -> None:
     def taken() -> bool:
-        done = (
-            row
-            for run in listeners
-            for row in run.of_kind(BookmarkKind.EVENT)
-            if row.state is State.COMPLETED
-        )
-        return any(client.ledger.load(row.pk, row.result)["id"] == event for row in done)
+        return any(event in _ids(client, run) for run in listeners)
 
     client.wait_until(f"{event} to be taken or to expire", lambda: taken() or _expired(client, event))
     for run in listeners:
@@ -106,10 +103,10 @@ def _check_open_waits(client: Client, listeners: list[Run], sent_ms: dict[str, i
     """Long after the last fault, check that no open wait has missed an event that it should have taken."""
     anywhere = {event for run in listeners for event in _taken(client, run)}
     for run in listeners:
-        for wait in (row for row in run.of_kind(BookmarkKind.EVENT) if not row.closed):
+        for wait in (row for row in run.of_kind(Kind.EVENT) if not run.is_closed(row)):
             client.expect(wait.registered, "G1", f"A wait of {run.head.id} never looked for its event.")
             for event in sent_ms.keys() - _taken(client, run):
-                missed = client.ledger.armed_ms[wait.id] < sent_ms[event]
+                missed = client.ledger.registered_ms[wait.id] < sent_ms[event]
                 client.expect(not missed, "G1", f"{run.head.id} was waiting when {event} came, and still is.")
                 kept = event not in anywhere and not _expired(client, event)
                 client.expect(not kept, "G1", f"{event} is kept, while {run.head.id} waits for it.")

@@ -8,21 +8,21 @@ from itertools import pairwise
 from typing import Any, Literal
 from unittest.mock import patch
 
-from earmark.runs.operations import BookmarkKind
-
 from earmark import Context, Scheduled
 from earmark.core import resources
 from earmark.core.clock import MINUTE, SECOND, to_ms
 from earmark.declarations.catalog import Catalog, ScheduleSpec
 from earmark.messaging import queues, sweeps
+from earmark.runs import entries
 from earmark.schedules import declared
+from earmark.storage.due import Lane
 from earmark.storage.rows import SYSTEM
 from earmark.testing import aws_error
 from simulation.app import Job, app
 from simulation.clients import Client
-from simulation.ledger import Run
 from simulation.loop import MAX_SKEW_MS
 from simulation.plan import START_MS, Plan
+from simulation.runs import Run
 from simulation.world import World
 
 _CROWD = tuple(f"crowd-{number:02}" for number in range(11))
@@ -98,18 +98,19 @@ def herding(client: Client) -> None:
                 _fail(world, kills=False)
 
     def kill_on_firing(operation: str, params: dict[str, Any]) -> None:
-        closes = {"S": "completed"} in params.get("ExpressionAttributeValues", {}).values()
-        if closes and params["Key"]["pk"]["S"] == runs[0].head.pk:
+        values = params.get("ExpressionAttributeValues", {}).values()
+        wakes = operation == "UpdateItem" and any(v.get("S", "").startswith(Lane.RESUME) for v in values)
+        if wakes and params["Key"]["pk"]["S"] == runs[0].head.pk:
             _fail(world, kills=True)
 
     def fired(run: Run) -> bool:
-        return run.of_kind(BookmarkKind.TIMER)[0].closed
+        return run.opened(entries.Timer)[0].closed
 
     with _troubled(world, lose_pages_sent_ahead):
         client.sleep_until(world.plan.faults_end_ms - MINUTE)
         runs = [client.start(napper, client.job(f"/{n}"), f"{client.name}-{n}") for n in range(_HERD)]
-        client.wait_until("every timer", lambda: all(run.of_kind(BookmarkKind.TIMER) for run in runs))
-        runs.sort(key=lambda run: run.of_kind(BookmarkKind.TIMER)[0].deadline or 0)
+        client.wait_until("every timer", lambda: all(run.head.wake_at for run in runs))
+        runs.sort(key=lambda run: run.head.wake_at or 0)
         with _troubled(world, kill_on_firing):
             world.loop.pause(_NAP_SECONDS * SECOND)
             _expect_soon(client, lambda: all(map(fired, runs[1:])), "the killer's neighbours have not fired")

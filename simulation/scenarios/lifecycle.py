@@ -4,14 +4,15 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from earmark.runs.operations import BookmarkKind, Operation, State
-
 from earmark import ChildFailed, Context
+from earmark.bookmarks.bookmark import Bookmark, Kind
+from earmark.runs import entries
 from earmark.runs.heads import RunState
+from earmark.runs.journal import State
 from simulation import app
 from simulation.app import Current, Job
 from simulation.clients import Client
-from simulation.ledger import Run
+from simulation.runs import Run
 from simulation.scenarios.tasks import wait_for_echo
 
 
@@ -23,9 +24,9 @@ def fanning_out(client: Client) -> None:
     chance.shuffle(styles)
     run = client.start(app.fan_out, client.job(styles=styles))
 
-    def wait_for_child(number: int) -> Operation | None:
-        client.wait_until(f"child {number}", lambda: run.ended or run.of_kind(BookmarkKind.CHILD)[number:])
-        return next(iter(run.of_kind(BookmarkKind.CHILD)[number:]), None)
+    def wait_for_child(number: int) -> Bookmark | None:
+        client.wait_until(f"child {number}", lambda: run.ended or run.of_kind(Kind.CHILD)[number:])
+        return next(iter(run.of_kind(Kind.CHILD)[number:]), None)
 
     def complete_child_task(number: int) -> None:
         if bookmark := wait_for_child(number):
@@ -46,7 +47,7 @@ def fanning_out(client: Client) -> None:
         client.call("POST", f"/cancel/workflow-instances/{run.head.id}", {"force": ending == "force"})
     client.wait_for_end(run)
     _check_parent(client, run, ending, styles)
-    for bookmark in run.of_kind(BookmarkKind.CHILD):
+    for bookmark in run.of_kind(Kind.CHILD):
         _wait_for_end_of_child(client, bookmark)
 
 
@@ -63,11 +64,11 @@ def _check_parent(client: Client, run: Run, ending: str, styles: list[str]) -> N
         client.expect(told, "G3", f"A child faulted, and the parent is {summary}.")
     else:
         client.expect(run.head.state is RunState.CANCELLED, "G1", f"It was cancelled, and is {summary}.")
-        must_undo = ending == "cancel" and run.of_kind("cancel")
+        must_undo = ending == "cancel" and run.opened(entries.Cancellation)
         client.expect(undone or not must_undo, "G1", "It was cancelled, and did not compensate.")
 
 
-def _wait_for_end_of_child(client: Client, bookmark: Operation) -> None:
+def _wait_for_end_of_child(client: Client, bookmark: Bookmark) -> None:
     find = partial(client.ledger.child_of, bookmark)
     client.wait_until(f"the end of the child {bookmark.child_id}", lambda: (run := find()) and run.ended)
     if (child := find()) and bookmark.detached:
@@ -83,7 +84,7 @@ def retrying(client: Client) -> None:
     client.pause_up_to(client.chance.choice((100, 60_000)))
     status = client.call("POST", f"/workflow-instances/{run.head.id}/retry").status
     client.expect(status != 200 or run.head.retries, "G1", "A retry was acknowledged, and not stored.")
-    client.expect(run.head.retries or run.head.purged_at, "G1", f"The retry was answered {status}.")
+    client.expect(run.head.retries or client.ledger.is_gone(run), "G1", f"The retry was answered {status}.")
     number = 0
     while run.head.retries and (task := client.wait_for_task(run, number)):
         if task.state is State.OPEN:
@@ -107,18 +108,18 @@ def retrying_a_parent(client: Client) -> None:
     Current.fixed.add(client.label)
     client.pause_up_to(client.chance.choice((100, 20_000)))
     status = client.call("POST", f"/workflow-instances/{run.head.id}/retry").status
-    client.expect(run.head.retries or run.head.purged_at, "G1", f"The retry was answered {status}.")
+    client.expect(run.head.retries or client.ledger.is_gone(run), "G1", f"The retry was answered {status}.")
     client.wait_for_end(run)
     if run.head.retries and not has_dead_letter():
-        child = client.ledger.child_of(run.of_kind(BookmarkKind.CHILD)[0])
+        child = client.ledger.child_of(run.of_kind(Kind.CHILD)[0])
         assert child
         same = client.output(run) == child.head.id
-        client.expect(same or child.head.purged_at, "G3", "The retry started a second child.")
+        client.expect(same or client.ledger.is_gone(child), "G3", "The retry started a second child.")
 
 
 def reusing_an_id(client: Client) -> None:
     """A run is deleted and its id used again, and then the first run's task is completed again."""
-    earlier: Operation | None = None
+    earlier: Bookmark | None = None
     for suffix in ("/first", "/second"):
         run = client.start(app.reference, client.job(suffix))
         task = client.wait_for_task(run)
@@ -153,7 +154,7 @@ def deleting_a_brood(client: Client) -> None:
     client.wait_for_end(run)
     ended = [child for child in client.ledger.runs if child.head.parent_pk == run.head.pk and child.ended]
     if client.call("DELETE", f"/workflow-instances/{run.head.id}?children=true").status == 200:
-        left = [child.head.id for child in ended if not (child.head.purged_at or child.purged)]
+        left = [child.head.id for child in ended if not client.ledger.is_gone(child)]
         client.expect(not left, "G11", f"The children {left} outlived their parent's deletion.")
 
 

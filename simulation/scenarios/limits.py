@@ -6,14 +6,15 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from earmark.runs.operations import BookmarkKind
-
 from earmark import Context
+from earmark.bookmarks.bookmark import Kind
 from earmark.core.clock import SECOND
+from earmark.runs import entries
 from earmark.runs.heads import RunState
+from simulation import variables
 from simulation.app import MANY_ATTEMPTS, Current, Job, app, do_work, review, work
 from simulation.clients import Client
-from simulation.ledger import Run
+from simulation.runs import Run
 
 _HANDOVER_MS = 5 * SECOND
 
@@ -24,10 +25,13 @@ paced = app.limit("paced", rate=2, per=timedelta(seconds=3))
 _SETS = {"pair": [pair], "paced": [paced], "both": [pair, paced], "all": [lock, pair, paced], "lock": [lock]}
 
 
+def _key_of(job: Job) -> str:
+    variables.litter.set("a key function")
+    return job.peer
+
+
 def _limited_step(name: str) -> Any:
-    @app.step(
-        f"limited-{name}", retry=MANY_ATTEMPTS, limits=[each.by(lambda job: job.peer) for each in _SETS[name]]
-    )
+    @app.step(f"limited-{name}", retry=MANY_ATTEMPTS, limits=[each.by(_key_of) for each in _SETS[name]])
     def step(job: Job) -> dict[str, Any]:
         with ExitStack() as stack:
             for limit in _SETS[name]:
@@ -77,9 +81,7 @@ def holding(ctx: Context, job: Job) -> None:
 
 
 def _keyed_workflow(overlap: Any, debounce: timedelta | None = None) -> Any:
-    @app.workflow(
-        f"keyed-{overlap}-{bool(debounce)}", key=lambda job: job.peer, overlap=overlap, debounce=debounce
-    )
+    @app.workflow(f"keyed-{overlap}-{bool(debounce)}", key=_key_of, overlap=overlap, debounce=debounce)
     def workflow(ctx: Context, job: Job) -> int:
         do_work(ctx, job, ctx.instance_id)
         ctx.sleep(timedelta(seconds=2))
@@ -135,7 +137,7 @@ def handing_over(client: Client) -> None:
     task = client.wait_for_task(holder)
     job = client.job("/1", peer=client.label, style="lock", styles=[""], count=1)
     waiter = client.start(limited, job, f"{client.name}-1")
-    client.wait_until("the waiting step", lambda: waiter.of_kind(BookmarkKind.STEP))
+    client.wait_until("the waiting step", lambda: waiter.of_kind(Kind.STEP))
     assert task
     client.complete(task)
     client.expect(client.output(waiter) == 1, "G10", "The waiter never got the place.")
@@ -173,7 +175,7 @@ def keying(client: Client) -> None:
         client.expect(ran or outcome == "skipped", "G1", f"{workflow} ran {finished} after {answers}.")
         same = all(other == instance_id for again, _, other in answers if again == number)
         client.expect(
-            same or reused or any(run.head.purged_at for run in runs()),
+            same or reused or any(map(client.ledger.is_gone, runs())),
             "G1",
             f"One id got two runs: {answers}.",
         )
@@ -202,7 +204,7 @@ def abandoning(client: Client) -> None:
     began = sorted(label for label in client.ledger.executed if label.startswith(f"{client.label}/"))
     newer = [label for label in began if not label.startswith(f"{client.label}/0/")]
     # A run has also begun if it was replaced before its step's first attempt had got anywhere.
-    tried = [run for run in runs() if run.input["count"] and run.of_kind(BookmarkKind.STEP)]
+    tried = [run for run in runs() if run.input["count"] and run.opened(entries.Step)]
     client.expect(newer or tried, "G1", f"{workflow} began only {began}.")
 
 
@@ -228,11 +230,11 @@ def _end_holding(client: Client, run: Run) -> None:
 def _check_handovers(client: Client, runs: list[Run]) -> None:
     """Without faults a place goes to the oldest waiter, and at once."""
     recorded = client.ledger.recorded
-    by_age = sorted(runs, key=lambda run: run.of_kind("hold")[0].created_at)
+    by_age = sorted(runs, key=lambda run: run.of_kind(Kind.HOLD)[0].created_at)
     spans = [
         (recorded[f"{run.input['label']}/in"][0], recorded[f"{run.input['label']}/out"][0]) for run in by_age
     ]
-    asked = [run.of_kind("hold")[0].created_at for run in by_age]
+    asked = [run.of_kind(Kind.HOLD)[0].created_at for run in by_age]
     if all(later - earlier > 200 for earlier, later in pairwise(asked)):
         client.expect(spans == sorted(spans), "G10", f"Places went out of order: {spans}.")
     gaps = [later[0] - earlier[1] for earlier, later in pairwise(sorted(spans))]

@@ -1,10 +1,10 @@
 """Checks that work which can never succeed does not delay other work (G5)."""
 
+from earmark.bookmarks.bookmark import Bookmark
 from earmark.core import resources
 from earmark.core.clock import SECOND
 from earmark.outbox.items import PREFIX
 from earmark.runs import heads
-from earmark.runs.operations import Operation
 from earmark.storage.rows import FORMAT
 from earmark.testing.queues import Queue
 from simulation import app
@@ -78,24 +78,24 @@ def _delivery_queue(world: World) -> Queue:
     return world.lambdas.queues.at(world.settings.delivery_queue_url)
 
 
-def _is_item_of(item: Item, task: Operation) -> bool:
+def _is_item_of(item: Item, task: Bookmark) -> bool:
     return item["pk"]["S"] == task.pk and item.get("m") == {"S": task.marker}
 
 
-def _open_task(client: Client) -> Operation:
+def _open_task(client: Client) -> Bookmark:
     """Start a run and return its task. Without faults, the webhook's notice is about to be sent."""
     task = client.wait_for_task(client.start(app.leaf, client.job(style="waits")))
     assert task
     return task
 
 
-def _expect_webhook(client: Client, task: Operation, allowed_seconds: float) -> None:
+def _expect_webhook(client: Client, task: Bookmark, allowed_seconds: float) -> None:
     allowed_ms = int(allowed_seconds * SECOND) + WEBHOOK_DELAY_MS
     client.world.loop.pause(allowed_ms)
     arrived = task.id in client.world.receiver.announced
     client.expect(arrived, "G5", f"Its webhook has been held up for {allowed_ms} ms.")
 
 
-def _finish(client: Client, task: Operation) -> None:
+def _finish(client: Client, task: Bookmark) -> None:
     client.complete(task)
     client.output(client.ledger.latest[task.pk])

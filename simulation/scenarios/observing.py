@@ -3,14 +3,16 @@
 from collections import Counter
 
 from earmark import Context, RunEnded
+from earmark.bookmarks.bookmark import Bookmark
 from earmark.core.clock import MINUTE
 from earmark.runs import heads
-from earmark.runs.operations import State
+from earmark.runs.heads import RunState
+from earmark.runs.journal import State
 from earmark.storage.rows import tenant_of
 from simulation.app import Job, app, do_work, leaf, review
 from simulation.clients import Client
 from simulation.faults import Fault
-from simulation.ledger import Run
+from simulation.runs import Run
 from simulation.world import World
 
 
@@ -34,7 +36,9 @@ def tagging(client: Client) -> None:
     assert run
     task = client.wait_for_task(run)
     assert task
-    client.wait_until("the run to wait", lambda: run.head.has_waited)
+    client.wait_until(
+        "the run to wait", lambda: run.head.state is RunState.SUSPENDED and not run.head.wake_at
+    )
     client.sleep_until(client.world.loop.now + MINUTE)  # For the index.
     for tag in (
         f"job:{client.label}",
@@ -103,7 +107,9 @@ def check_failures_were_told(world: World) -> None:
         if run.failures and run.head.workflow != "mourner" and "/mourning/" not in str(run.input):
             own = Counter((run.head.pk, state.value) for state in run.failures)
             parents = [other for other in runs if other.head.pk == run.head.parent_pk]
-            taken = Counter({(run.head.pk, "Faulted"): sum(_took(world, parent, run) for parent in parents)})
+            faults = [(parent, row) for parent in parents for row in _faults_given(world, parent, run)]
+            dealt_with = [parent for parent, row in faults if _has_dealt_with(parent, row)]
+            taken = Counter({(run.head.pk, "Faulted"): len(dealt_with)})
             due += own - taken
             # A child that dies after its report cannot tell that it made one, once the parent is purged.
             ended_at = run.head.finished_at or 0
@@ -113,10 +119,13 @@ def check_failures_were_told(world: World) -> None:
     expect(not handled - allowed, "G3", f"A handler too many was started for {handled - allowed}.")
 
 
-def _took(world: World, parent: Run, child: Run) -> int:
-    """How many of the child's faults the parent was given."""
-    return sum(
-        row.state is State.FAILED and world.ledger.load(row.pk, row.result)["type"] != "NotStarted"
-        for row in parent.operations.values()
-        if row.child_id == child.head.id and not row.detached
-    )
+def _faults_given(world: World, parent: Run, child: Run) -> list[Bookmark]:
+    rows = (row for row in parent.bookmarks.values() if row.child_id == child.head.id and not row.detached)
+    failed = (row for row in rows if row.state is State.FAILED)
+    return [row for row in failed if world.ledger.load(row.pk, row.result)["type"] != "NotStarted"]
+
+
+def _has_dealt_with(parent: Run, fault: Bookmark) -> bool:
+    """It has read the fault, or a retry of it would try the child again."""
+    child = parent.operation_of(fault)
+    return child is not None and (child.was_used or child.superseded)

@@ -4,18 +4,19 @@ from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 
+from earmark.bookmarks.bookmark import Kind
 from earmark.core import resources
 from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import MINUTE
 from earmark.messaging.dead_letters import DeadLetter
 from earmark.runs import transitions
 from earmark.runs.heads import Head
-from earmark.runs.operations import BookmarkKind, State
+from earmark.runs.journal import State
 from earmark.storage.rows import Contention
 from simulation.clients import Client
-from simulation.ledger import Run
 from simulation.loop import Process
 from simulation.receiver import HUNG_TENANT
+from simulation.runs import Run
 from simulation.scenarios.neighbours import POISON
 from simulation.world import World
 
@@ -33,9 +34,7 @@ def clean_up(client: Client) -> None:
 
     def abandoned_children() -> list[Run]:
         """Running children whose start was reported as failed, so that their parent will not cancel them."""
-        failed = (
-            row for run in ledger.runs for row in run.of_kind(BookmarkKind.CHILD) if row.state is State.FAILED
-        )
+        failed = (row for run in ledger.runs for row in run.of_kind(Kind.CHILD) if row.state is State.FAILED)
         found = (ledger.child_of(row) for row in failed)
         return [run for run in found if run and not run.ended and run.head.pk not in seen]
 

@@ -1,4 +1,4 @@
-"""Steps that overlap, branches and maps. The seed picks the order in which each replay advances branches."""
+"""Steps that overlap, branches and maps."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 
 from earmark import Cancelled, Context, Handle, OperationFailed, Retry, StepFailed, current_step
+from earmark.bookmarks.bookmark import Bookmark, Kind
+from earmark.runs import entries
 from earmark.runs.heads import RunState
-from earmark.runs.operations import BookmarkKind, Operation, State
+from earmark.runs.journal import Operation, State
 from simulation.app import (
     MANY_ATTEMPTS,
     Current,
@@ -21,8 +23,7 @@ from simulation.app import (
     work,
 )
 from simulation.clients import Client
-from simulation.faults import Fault
-from simulation.ledger import Run
+from simulation.runs import Run
 
 _TIMEOUT = timedelta(seconds=3)
 
@@ -138,7 +139,11 @@ def overlapping(client: Client) -> None:
     for style, outcome in zip(styles, client.output(run), strict=True):
         allowed = {"deadly": ["Crashed"], "once": ["done", "OutcomeUnknown"]}.get(style, ["done"])
         client.expect(outcome in allowed, "G4", f"The steps {styles} ended as {run.output}.")
-    spent = [row for row in run.of_kind(BookmarkKind.STEP) if row.name != "killing" and _crashes(client, row)]
+    spent = [
+        step
+        for step in run.opened(entries.Step)
+        if step.opening.name != "killing" and _crashed(client, run, step)
+    ]
     alone = client.world.faultless and "overrunning" not in styles
     client.expect(not (alone and spent), "G4", f"A deadly step used up its siblings' attempts: {styles}.")
 
@@ -156,18 +161,20 @@ def mapping(client: Client) -> None:
         styles[chance.randrange(len(styles))] = "brittle"
     run = client.start(mapped, client.job(style=kind, styles=styles, count=chance.randint(1, 3)))
     if ending == "cancel":
-        client.together(partial(_answer_all, client, run), partial(_cancel, client, run))
+        client.together(partial(answer_all, client, run), partial(_cancel, client, run))
         _check_compensation(client, run)
         return
-    _answer_all(client, run)
+    answer_all(client, run)
     if "brittle" in styles:
         client.expect(
             run.head.state is RunState.FAULTED, "G1", f"A map that had to fail is {run.head.state}."
         )
         Current.fixed |= {client.label, f"{client.label}/{styles.index('brittle')}"}
         status = client.call("POST", f"/workflow-instances/{run.head.id}/retry").status
-        client.expect(run.head.retries or run.head.purged_at, "G1", f"The retry was answered {status}.")
-        _answer_all(client, run)
+        client.expect(
+            run.head.retries or client.ledger.is_gone(run), "G1", f"The retry was answered {status}."
+        )
+        answer_all(client, run)
     if run.head.state is RunState.FAULTED and (kind == "children" or not run.head.retries):
         return  # The start of a child used up its attempts, or the run was purged before its retry.
     labels = [f"{client.label}/{number}" for number in range(len(styles))]
@@ -178,7 +185,7 @@ def racing_branches(client: Client) -> None:
     """The first of several branches wins. A loser either had ended, or runs no more code."""
     styles = client.chance.choice(([], ["flaky"], ["slow"], ["slow"]))
     run = client.start(contest, client.job(count=client.chance.randint(2, 3), styles=styles))
-    _answer_all(client, run)
+    answer_all(client, run)
     place, ends = client.output(run)
     fair = ends[place] == "done" and set(ends) <= {"done", "Cancelled"}
     client.expect(fair, "G2", f"The winner was {place}, and the handles ended as {ends}.")
@@ -187,15 +194,15 @@ def racing_branches(client: Client) -> None:
     client.expect(not (client.world.faultless and abandoned), "G4", f"{abandoned} ran, and was not recorded.")
 
 
-def _answer_all(client: Client, run: Run) -> None:
+def answer_all(client: Client, run: Run) -> None:
     """Complete each task of the run and its children, until it ends."""
 
-    def open_tasks() -> list[Operation]:
-        children = filter(None, map(client.ledger.child_of, run.of_kind(BookmarkKind.CHILD)))
-        tasks = [task for each in (run, *children) for task in each.of_kind(BookmarkKind.TASK)]
+    def open_tasks() -> list[Bookmark]:
+        children = filter(None, map(client.ledger.child_of, run.of_kind(Kind.CHILD)))
+        tasks = [task for each in (run, *children) for task in each.of_kind(Kind.TASK)]
         return [task for task in tasks if task.state is State.OPEN]
 
-    def complete(task: Operation) -> None:
+    def complete(task: Bookmark) -> None:
         client.pause_up_to(3000)
         client.complete(task)
 
@@ -206,28 +213,30 @@ def _answer_all(client: Client, run: Run) -> None:
 
 def _cancel(client: Client, run: Run) -> None:
     if client.chance.random() < 0.5:
-        client.wait_until("the end of the map", lambda: run.ended or run.of_kind(BookmarkKind.TIMER))
+        client.wait_until("the end of the map", lambda: run.ended or run.opened(entries.Timer))
     client.pause_up_to(client.chance.choice((1000, 20_000)))
     client.call("POST", f"/cancel/workflow-instances/{run.head.id}")
 
 
 def _check_compensation(client: Client, run: Run) -> None:
     """Each branch in which the cancellation was raised has compensated, and no step is left under way."""
-    raised = {row.branch for row in run.of_kind("cancel") if (row.branch or "").count("/") == 2}
+    raised = {
+        each.opening.branch
+        for each in run.opened(entries.Cancellation)
+        if each.opening.branch.count("/") == 2
+    }
     undone = [
         label for label in client.ledger.recorded if label.startswith(client.label + "/") and "undo" in label
     ]
     client.expect(
         len(undone) == len(raised), "G1", f"{len(raised)} branches were cancelled, and {undone} ran."
     )
-    world = client.world
-    one_worker = not (world.faults.injected[Fault.STALE_WORKER] or world.plan.visibility_seconds)
-    if one_worker and run.of_kind(BookmarkKind.TIMER) and run.of_kind("cancel"):
+    if run.opened(entries.Timer) and run.opened(entries.Cancellation):
         refunded = f"{client.label}/refund" in client.ledger.recorded
         client.expect(refunded, "G1", "The cancellation was raised at a point that the run had passed.")
-    ended_well = run.head.state is not RunState.FAULTED or run.of_kind(BookmarkKind.CHILD)
+    ended_well = run.head.state is not RunState.FAULTED or run.of_kind(Kind.CHILD)
     client.expect(ended_well, "G1", "The cancelled map faulted.")
 
 
-def _crashes(client: Client, row: Operation) -> bool:
-    return any(failure["type"] == "Crashed" for failure in client.ledger.load(row.pk, row.failures) or [])
+def _crashed(client: Client, run: Run, step: Operation) -> bool:
+    return any(client.ledger.load(run.head.pk, each.value)["type"] == "Crashed" for each in step.failures)

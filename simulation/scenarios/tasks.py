@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
-from earmark.runs.operations import BookmarkKind, Operation, State
+from earmark.bookmarks.bookmark import Bookmark, Kind
+from earmark.runs.journal import State
 from simulation import app
 from simulation.clients import Client
-from simulation.ledger import Run
+from simulation.runs import Run
 
 _WON = ("accepted", "duplicate")
 
@@ -53,13 +54,13 @@ def rivals(client: Client) -> None:
     client.expect(child in (f"{job.label}/child", "NotStarted"), "G3", f"The child reported {child!r}.")
     for mine, outcomes in told:
         right = list(_WON) if mine == acted_on else ["expired" if acted_on == "TimedOut" else "conflict"]
-        right += ["not_found"] if run.head.purged_at else []
+        right += ["not_found"] if client.ledger.is_gone(run) else []
         summary = f"A caller was told {outcomes}, and the run acted on {acted_on!r:.30}."
         client.expect(all(outcome in right for outcome in outcomes), "G2", summary)
         client.expect(outcomes[1] != "accepted", "G2", "A repeated answer was accepted anew.")
 
 
-def _try_as_another_tenant(client: Client, run: Run, task: Operation) -> None:
+def _try_as_another_tenant(client: Client, run: Run, task: Bookmark) -> None:
     """Check that another tenant gets 404 for this run's ids (G6)."""
     stranger = Client(client.world, "stranger", client.name)
     method, path, body = client.chance.choice(
@@ -85,15 +86,15 @@ def racing(client: Client) -> None:
 
     def answer(number: int) -> None:
         client.pause_up_to(3000)
-        told[number] = client.complete(run.of_kind(BookmarkKind.TASK)[number])
+        told[number] = client.complete(run.of_kind(Kind.TASK)[number])
 
     client.together(*(partial(answer, number) for number in answered))
     gate = client.wait_for_task(run, count)
     assert gate
-    waits = [row for row in run.operations.values() if row.sk != gate.sk and not row.closed]
-    client.expect(style == "wait" or not waits, "G2", f"Losers are still open: {[w.label for w in waits]}")
+    waits = [row for row in run.bookmarks.values() if row.sk != gate.sk and not row.closed]
+    client.expect(style == "wait" or not waits, "G2", f"Losers are still open: {[w.name for w in waits]}")
     for number, outcome in told.items():
-        state = run.of_kind(BookmarkKind.TASK)[number].state
+        state = run.of_kind(Kind.TASK)[number].state
         right = _WON if state is State.COMPLETED else ("cancelled",)
         client.expect(outcome in right, "G2", f"A caller was told {outcome} of a task that is {state}.")
     client.complete(gate)
@@ -111,15 +112,17 @@ def restarting(client: Client) -> None:
     def answer(number: int) -> None:
         label = f"{client.label}/{number}"
 
-        def mine() -> list[Operation]:
-            return [t for t in run.of_kind(BookmarkKind.TASK) if client.ledger.load(t.pk, t.payload) == label]
+        def mine() -> list[Bookmark]:
+            return [t for t in run.of_kind(Kind.TASK) if client.ledger.load(t.pk, t.payload) == label]
 
         client.wait_until(f"the task of round {number}", mine)
         task = mine()[0]
         client.pause_up_to(2000)
         first = client.complete(task, number)
         client.pause_up_to(30_000)
-        outcomes = {first, client.complete(task, number)} - ({"not_found"} if run.head.purged_at else set())
+        outcomes = {first, client.complete(task, number)} - (
+            {"not_found"} if client.ledger.is_gone(run) else set()
+        )
         client.expect(outcomes <= set(_WON), "G2", f"The only caller was told {outcomes}.")
 
     client.together(*(partial(answer, number) for number in range(count)))

@@ -8,15 +8,16 @@ from typing import Any
 from pydantic import BaseModel
 
 from earmark import Context, Handle, TimedOut
+from earmark.bookmarks.bookmark import Bookmark, Kind
 from earmark.core import resources
 from earmark.core.clock import MINUTE
 from earmark.messaging.dead_letters import DeadLetter
 from earmark.runs.heads import RunState
-from earmark.runs.operations import BookmarkKind, Operation, State
 from simulation.app import Current, Job, app, checked, work
 from simulation.clients import Client
-from simulation.ledger import REDEPLOYED, Run
+from simulation.ledger import REDEPLOYED
 from simulation.loop import MAX_SKEW_MS
+from simulation.runs import Run
 
 _STYLES = ("in turn", "hangs", "restarting", "together", "mixed", "branches", "busy", "hangs", REDEPLOYED)
 
@@ -91,7 +92,7 @@ def judging(client: Client) -> None:
     def send(number: int) -> None:
         if burst:
             client.wait_until(
-                "every run", lambda: sum(run.ended or bool(run.head.has_waited) for run in runs) == listeners
+                "every run", lambda: sum(run.ended or run.has_waited for run in runs) == listeners
             )
         elif chance.random() < 0.5:
             client.wait_until("a wait", lambda: any(map(_waits, runs)))
@@ -124,13 +125,12 @@ def judging(client: Client) -> None:
         client.wait_until(f"the end of {event}", partial(_has_ended, client, runs, event))
 
 
-def _waits(run: Run) -> list[Operation]:
-    return run.of_kind(BookmarkKind.EVENT)
+def _waits(run: Run) -> list[Bookmark]:
+    return run.of_kind(Kind.EVENT)
 
 
 def _taken(client: Client, run: Run) -> list[str]:
-    done = (wait for wait in _waits(run) if wait.state is State.COMPLETED)
-    return [client.ledger.load(wait.pk, wait.result)["id"] for wait in done]
+    return [client.ledger.load(wait.pk, wait.result)["id"] for wait in run.served_waits()]
 
 
 def _letters(client: Client, event: str) -> list[DeadLetter]:
@@ -148,13 +148,13 @@ def _check_run(client: Client, run: Run, runs: list[Run], sent: dict[str, _Sent]
     for event, times in Counter(taken).items():
         client.expect(times == 1, "G3", f"{event} closed {times} waits of {name}.")
     for wait in _waits(run):
-        if wait.state is State.COMPLETED:
+        if wait in run.served_waits():
             event = client.ledger.load(wait.pk, wait.result)["id"]
-            client.expect(sent[event].fits or not wait.type_digest, "G9", f"{name} took the misfit {event}.")
+            client.expect(sent[event].fits or not wait.typed, "G9", f"{name} took the misfit {event}.")
             continue
         client.expect(wait.closed or wait.deadline is None, "G2", f"A wait of {name} never timed out.")
-        client.expect(wait.closed or not wait.offered, "G1", f"{name} never judged its offer.")
-        armed_ms = client.ledger.armed_ms.get(wait.id)
+        client.expect(not wait.unchecked, "G1", f"{name} never checked its event.")
+        registered_ms = client.ledger.registered_ms.get(wait.id)
         for event, sending in sent.items():
             in_time = wait.deadline is None or sending.answered_ms + MAX_SKEW_MS < wait.deadline
             if event in taken or not in_time:
@@ -163,7 +163,7 @@ def _check_run(client: Client, run: Run, runs: list[Run], sent: dict[str, _Sent]
                 kept = not _has_ended(client, runs, event)
                 client.expect(not kept, "G1", f"{event} is kept, while {name} waits for it.")
             # An interrupted run holds on to its first event, and to those that others took.
-            if armed_ms and armed_ms < sending.began_ms and run.input["style"] != REDEPLOYED:
+            if registered_ms and registered_ms < sending.began_ms and run.input["style"] != REDEPLOYED:
                 client.expect(not sending.fits, "G1", f"{name} was waiting when {event} came, and missed it.")
                 reasons = [letter.reason for letter in _letters(client, event)]
                 client.expect("Invalid" in reasons, "G1", f"{name} refused {event}. Its letters: {reasons}.")

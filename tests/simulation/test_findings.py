@@ -6,9 +6,6 @@ import pytest
 from botocore.exceptions import ReadTimeoutError
 
 from earmark import App, Context, Fatal
-from earmark.bookmarks import mailboxes
-from earmark.events import matching
-from earmark.storage import payloads
 from earmark.testing import Killed, aws_error
 
 app = App()
@@ -26,7 +23,7 @@ def greeter(ctx: Context) -> str:
 
 def test_a_write_that_times_out_does_not_fault_the_run(system):
     def time_out(call, proceed):
-        if call.function == "worker" and call.operation == "PutItem":
+        if call.function == "worker" and call.operation == "UpdateItem":
             raise ReadTimeoutError(endpoint_url="dynamodb")
         return proceed()
 
@@ -51,7 +48,7 @@ def test_a_child_that_a_stale_worker_starts_after_the_end_is_cancelled(
     system, before_write, rival_worker, then_dies
 ):
     def cancel_it():
-        system.cancel("parent", settle=False)
+        system.cancel("parent", force=True, settle=False)
         rival_worker("parent")
 
     def die_before_suspending(call, proceed):
@@ -99,15 +96,15 @@ def test_a_retry_of_the_parent_redoes_a_child_that_died_while_it_was_faulting(sy
     def broken():
         raise Fatal("broken")
 
-    def kill_the_child_at_its_head(call, proceed):
-        key = call.params.get("Key", {})
-        is_child = key.get("sk") == {"S": "head"} and key["pk"] != {"S": "acme/run/delegator"}
-        if call.operation == "UpdateItem" and is_child:
+    def kill_the_child_at_its_end(call, proceed):
+        is_child = call.params.get("Key", {}).get("pk") != {"S": "acme/run/delegator"}
+        values = call.params.get("ExpressionAttributeValues", {}).values()
+        if is_child and {"S": "Faulted"} in values:
             raise Killed
         return proceed()
 
     system.replace_step(greet, broken)
-    with system.intercepting(kill_the_child_at_its_head):
+    with system.intercepting(kill_the_child_at_its_end):
         system.start(delegator, instance_id="delegator")
     system.redeploy(app)
     system.retry("delegator")
@@ -132,14 +129,19 @@ def test_a_wait_that_a_stale_worker_fills_just_before_it_dies_wakes_the_run(
     def fail(call):
         raise aws_error()
 
-    def die():
-        raise Killed
+    def die_after_filling(call, proceed):
+        reply = proceed()
+        if call.function == "worker" and call.operation == "TransactWriteItems":
+            died.append(True)
+            raise Killed
+        return reply
 
-    with before_write(suspend_and_signal, type="waiter"), before_write(die, k="step"):
+    died = []
+    with before_write(suspend_and_signal, type="waiter"), system.intercepting(die_after_filling):
         system.start(listener, instance_id="listener", settle=False)
         system.deliver("worker")
     system.advance(hours=1)
-    assert system.output("listener") == "hello"
+    assert died and system.output("listener") == "hello"
 
 
 def test_a_purge_that_overlaps_another_leaves_a_new_run_of_that_id_alone(system):
@@ -185,22 +187,3 @@ def test_a_transaction_that_was_in_progress_is_not_taken_for_lost(system, header
         reply = system.request("POST", "/events/report/trigger", json={"input": report}, headers=headers)
     assert reply.status == 200
     assert system.output(system.start(reader)) == report
-
-
-def test_whoever_loses_the_race_to_assign_an_event_leaves_no_chunks(system, monkeypatch):
-    """The limits are lowered, or it would take hundreds of waits to need a chunk."""
-    run, raced = system.start(reader), []
-    monkeypatch.setattr(payloads, "_PLAIN_BYTES", 20)
-    monkeypatch.setattr(payloads, "_INLINE_BYTES", 20)
-
-    def lose_the_race(call, proceed):
-        item = call.params.get("Item", {})
-        if not raced and item.get("type") == {"S": "blob"} and "/mailbox/" in item["pk"]["S"]:
-            raced.append(True)
-            matching.match(system.runtime, next(mailboxes.queued(item["pk"]["S"])))
-        return proceed()
-
-    with system.intercepting(lose_the_race):
-        system.send_event("report", "short")
-    assert (raced, system.output(run)) == ([True], "short")
-    assert [row["sk"] for row in system.rows("state") if "/mailbox/" in row["pk"]] == []

@@ -105,10 +105,12 @@ def test_an_event_that_comes_while_a_wait_is_being_entered_is_not_missed(system,
 def test_a_purge_leaves_the_rows_that_tell_a_slow_worker_it_has_lost(system, before_write, rival_worker):
     def finish_and_purge():
         rival_worker("slow")
+        system.complete(system.task("slow"), settle=False)
+        rival_worker("slow")
         system.tick(settle=False)
 
-    with before_write(finish_and_purge, k="step"):
-        system.start(pays, instance_id="slow")
+    with before_write(finish_and_purge, k="task"):
+        system.start(asks, instance_id="slow")
     system.advance(hours=1)
     assert [row for row in system.rows("state") if "/run/" in row["pk"]] == []
 
@@ -122,7 +124,7 @@ def test_a_purge_that_is_killed_halfway_is_taken_up_again(system):
             raise Killed
         return proceed()
 
-    system.start(pays)
+    system.complete(system.start_and_wait_for_task(asks))
     with system.intercepting(kill):
         system.advance(hours=1)
     assert killed and [row for row in system.rows("state") if "/run/" in row["pk"]] == []

@@ -7,9 +7,9 @@ import pytest
 from earmark import App, Context, Fatal, current_step
 from earmark.bookmarks import gates
 from earmark.core.errors import GateClosed
+from earmark.history import History
 from earmark.storage import due
 from earmark.testing import Killed
-from earmark.workflows.journal import Journal
 
 app = App()
 question = app.task("question")
@@ -81,7 +81,7 @@ def test_a_worker_that_was_overtaken_does_not_set_the_progress_back(
         rival_worker("run")
         system.clock.skip(seconds=2)
 
-    with before_write(overtake, sk="blob/progress/latest"):
+    with before_write(overtake, sk="progress"):
         system.start(workflow, input, instance_id="run")
     assert (system.instance("run").sub_status, system.instance("run").progress) == ("Finished", 2)
 
@@ -167,7 +167,7 @@ def test_a_parked_step_that_a_dying_worker_takes_up_is_not_forgotten(system):
         if call.function != "worker" or call.operation != "UpdateItem" or gate_is_open != [True]:
             return proceed()
         gate_is_open.append(True)
-        for row in Journal.read("acme/run/run").needs:
+        for row in History.read("acme/run/run").bookmarks.values():
             due.clear(row)
         proceed()
         raise Killed

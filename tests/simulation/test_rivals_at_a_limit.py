@@ -51,15 +51,13 @@ def test_a_rival_that_joins_the_line_too_does_not_make_a_worker_begin_again(syst
     assert system.instance("waiter").sub_status == "Finished"
 
 
-def test_a_worker_gives_its_place_back_when_a_rival_has_cancelled_its_step(
-    system, before_write, rival_worker
-):
-    def park_and_cancel():
-        rival_worker("run")
+def test_a_worker_gives_its_place_back_when_a_rival_has_cancelled_its_step(system, rival_worker):
+    def cancel():
         system.cancel("run", force=True, settle=False)
         rival_worker("run")
 
-    with before_write(park_and_cancel, k="step"):
-        system.start(calls, instance_id="run")
+    system.replace_step(locked, cancel)
+    system.start(calls, instance_id="run")
+
     assert [line["message"] for line in system.logs if line["level"] == "ERROR"] == []
     assert (system.instance("run").sub_status, system.limit("lock")["keys"]) == ("Cancelled", [])

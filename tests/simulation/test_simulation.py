@@ -7,9 +7,8 @@ import sys
 import pytest
 
 from simulation.faults import Fault
-from simulation.mutations import ENGINE, ROOT
+from simulation.mutations import ROOT
 from simulation.recorder import GUARANTEES
-from simulation.rules import MUTATIONS
 from simulation.scenarios import limits
 from simulation.seed import kill_once, simulate
 
@@ -57,8 +56,3 @@ def test_a_place_is_handed_on_after_a_kill_at_each_aws_call():
             number,
             None,
         )
-
-
-@pytest.mark.parametrize("mutation", MUTATIONS, ids=lambda mutation: mutation.rule)
-def test_each_mutation_still_fits_the_engine(mutation):
-    compile(mutation.apply((ROOT / ENGINE / mutation.path).read_text()), mutation.path, "exec")

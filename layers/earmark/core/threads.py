@@ -81,10 +81,6 @@ class Threads:
         """An alarm for the worker's own upkeep. In the test kit, a slow machine alone does not ring it."""
         return self.alarm(delay_ms, function)
 
-    def choose(self, count: int) -> int:
-        """Which of the branches that can go on is next. No result may depend on it."""
-        return 0
-
     def end_process(self) -> NoReturn:
         """Python cannot stop a thread, and Lambda would thaw it in the next invocation."""
         with suppress(Exception):
