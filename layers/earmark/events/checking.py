@@ -14,13 +14,19 @@ from earmark.core.aws import AWS_ERRORS
 from earmark.events import handing, queued_events, targets
 from earmark.events.queued_events import QueuedEvent, Stage
 from earmark.messaging import queues
-from earmark.runs.journal import State
+from earmark.runs.journal import Journal, State
 from earmark.runtime import Runtime
 from earmark.storage import due, payloads
 from earmark.storage.rows import Contention, Transaction
 from earmark.values.codec.encoded import Encoded
 
 _OF_THE_EVENT = (Bookmark.unchecked, Bookmark.event_id, Bookmark.event_sent_at, Bookmark.signalled)
+
+
+def is_taken(wait: Bookmark, journal: Journal) -> bool:
+    """Whether the journal has its event, and the wait has yet to be told."""
+    operation = journal.operations.get(wait.key)
+    return bool(wait.unchecked and operation and operation.ended_as(State.COMPLETED))
 
 
 def accept(rt: Runtime, wait: Bookmark) -> None:

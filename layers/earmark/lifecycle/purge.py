@@ -9,16 +9,19 @@ from earmark import telemetry
 from earmark.bookmarks import bookmark, mailboxes, tasks
 from earmark.bookmarks.bookmark import Bookmark
 from earmark.core.errors import Conflict
+from earmark.events import checking
 from earmark.lifecycle import children
 from earmark.messaging import queues
 from earmark.messaging.sweeps import Outcome, Sweep, Tick
 from earmark.outbox import cancelling, delivery, items
 from earmark.outbox.items import CommitStatus, Item
-from earmark.runs import heads, transitions
+from earmark.runs import heads, log, transitions
 from earmark.runs.heads import Head
+from earmark.runs.journal import Journal
 from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Lane
+from earmark.storage.payloads import PayloadMissing
 from earmark.storage.rows import Key, Row, check_format
 
 _BATCH = 100
@@ -90,7 +93,9 @@ def _purge(rt: Runtime, head: Head) -> Outcome:
     if not _still_ours(head):
         return Outcome.DEFERRED
     for row in outline.still_open:
-        if row.reload():
+        if row.reload() and _has_taken_its_event(head, row):
+            checking.accept(rt, row)
+        elif not row.vanished:
             cancelling.abandon(rt, row)
         outline.note(row, row.closed_at or began_at)
     if not _deliver(rt, Item.find_many(outline.item_keys)):
@@ -120,6 +125,17 @@ RUNS = Sweep(
     lambda rt, row: _purge(rt, cast(Head, row)),
     may_be_begun=lambda row: cast(Head, row).purged_at is not None,
 )
+
+
+def _has_taken_its_event(head: Head, wait: Bookmark) -> bool:
+    """The worker that ended the run may have died before it accepted the event."""
+    if not (wait.unchecked and wait.incarnation == head.incarnation):
+        return False
+    try:
+        stored = log.Log(head, {page.sk: page for page in log.Page.partition(head.pk, log.PREFIX)}).stored
+    except PayloadMissing:  # An earlier pass has deleted pages, and saw to every wait first.
+        return False
+    return checking.is_taken(wait, Journal(stored, retries=head.retries))
 
 
 def _pages(pk: str, prefix: str = "") -> Iterator[list[_Stored]]:

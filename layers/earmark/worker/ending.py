@@ -12,7 +12,7 @@ from pynamodb.expressions.update import Action
 from earmark import telemetry
 from earmark.bookmarks import bookmark, closing
 from earmark.bookmarks.bookmark import Bookmark, Kind
-from earmark.events import accepting
+from earmark.events import accepting, checking
 from earmark.events.queued_events import Draft
 from earmark.lifecycle import children
 from earmark.messaging import queues
@@ -78,6 +78,8 @@ def restart(rt: Runtime, replay: Replay, restarted: Restarted) -> None:
     if any(row.unchecked for row in history.bookmarks.values()):
         writer.commit(rt)  # Its event counts as taken only if a journal has had it.
         tidying.accept_events(rt, history)
+        if any(checking.is_taken(row, history.journal) for row in history.bookmarks.values()):
+            raise Halt(Yielded())
     writer.restart(rt, transitions.restarting(rt, head, restarted.input, restarted.busy_restarts))
     queues.wake(rt, head)
     writer.deliver_the_rest(rt)

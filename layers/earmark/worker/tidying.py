@@ -47,9 +47,8 @@ def after_wake(rt: Runtime, history: History, *, parked: Container[str]) -> None
 
 
 def accept_events(rt: Runtime, history: History) -> None:
-    for key, row in history.bookmarks.items():
-        is_taken = row.unchecked and history.journal.operations[key].ended_as(State.COMPLETED)
-        if is_taken and rt.deadline.remaining_ms > _MARGIN_MS:
+    for row in history.bookmarks.values():
+        if checking.is_taken(row, history.journal) and rt.deadline.remaining_ms > _MARGIN_MS:
             checking.accept(rt, row)
 
 

@@ -72,6 +72,7 @@ def _resume(rt: Runtime, wake: Wake, record: batches.Record) -> None:
         tidying.after_the_end(rt, history)
     # With no need outstanding, this wake is a duplicate or was overtaken.
     if Lane.RESUME not in map(due.lane_of, [head, *history.bookmarks.values(), *history.retired]):
+        tidying.accept_events(rt, history)  # The last worker may have died before that.
         return
     # Only a retry or a cancellation moves an interrupted run, and both make its head due.
     if not head.running or (head.state is RunState.INTERRUPTED and due.lane_of(head) != Lane.RESUME):

@@ -12,6 +12,7 @@ from earmark.core import bounds
 from earmark.core.errors import Refusal
 from earmark.events import checking, handing
 from earmark.replay.arguments import Arguments
+from earmark.replay.endings import Halt, Yielded
 from earmark.replay.operations import bookmarks
 from earmark.replay.operations.bookmarks import BookmarkFuture
 from earmark.replay.replay import Replay
@@ -30,6 +31,8 @@ class EventFuture(BookmarkFuture):
             elif (accepted := self._check(rt)) is not None:
                 self.row.result = self.replay.store(accepted)
                 return self._outcome(rt)
+        if rt and self.has_row and self.row.typed and self.row.event_id:
+            self._stop_if_a_rival_has_accepted()
         return None if self.has_row and self.row.unchecked else self._outcome(rt)
 
     def register(self, rt: Runtime) -> None:
@@ -37,6 +40,12 @@ class EventFuture(BookmarkFuture):
             self.cancel_row(rt)
         else:
             handing.register(rt, self.row)
+
+    def _stop_if_a_rival_has_accepted(self) -> None:
+        """The row has the event as it was sent. Only the rival's journal has it as its type reads it."""
+        self.replay.head.reload()
+        if self.replay.history.log.is_lost:
+            raise Halt(Yielded())
 
     def _outcome(self, rt: Runtime | None) -> Closed | None:
         if outcome := super().look(rt):
