@@ -187,3 +187,16 @@ def test_a_transaction_that_was_in_progress_is_not_taken_for_lost(system, header
         reply = system.request("POST", "/events/report/trigger", json={"input": report}, headers=headers)
     assert reply.status == 200
     assert system.output(system.start(reader)) == report
+
+
+def test_a_task_that_a_stale_worker_makes_after_the_end_is_purged(system, before_write, rival_worker):
+    def cancel_it():
+        system.cancel("run", force=True, settle=False)
+        rival_worker("run")
+
+    with before_write(cancel_it, k="task"), system.dropping_messages():
+        system.start(twice, False, instance_id="run", settle=False)
+        rival_worker("run")
+    system.advance(system.runtime.catalog.retention, hours=1)
+
+    assert system.tasks() == []

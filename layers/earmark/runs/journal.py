@@ -54,6 +54,12 @@ class Operation:
         return is_hold and self.ended_as(State.COMPLETED) and self.released_at is None
 
     @property
+    def needs_a_row(self) -> bool:
+        """It has a bookmark, or a worker that has been overtaken may yet make one."""
+        is_parked = self.last_at_limit is not None or isinstance(self.progress, entries.Parked)
+        return self.opening.gets_answer or isinstance(self.opening, entries.Hold) or is_parked
+
+    @property
     def label(self) -> str:
         opening = self.opening
         return f"{opening.tag} {opening.name!r}" + (f" in scope {opening.scope!r}" if opening.scope else "")

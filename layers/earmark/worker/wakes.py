@@ -99,13 +99,19 @@ def _wake(rt: Runtime, replay: Replay, wake: Wake, record: batches.Record) -> No
     except Halt:
         # The needs stay due, so if this message is lost the run is woken all the same.
         _save_attempts(rt, replay)
-        queues.send_wake(rt, wake.pk, rt.new_id(24))
+        if not _leaves_it_to_a_rival(replay, wake):
+            queues.send_wake(rt, wake.pk, rt.new_id(24))
     except Exception as error:
         _save_attempts(rt, replay)
         # This wake's next delivery would take the failure for a kill, unless a new wake takes its place.
         if crashes.clear_note(replay.head) or not queues.send_wake(rt, wake.pk, rt.new_id(24), resent=True):
             raise
         telemetry.log_failure("message failed and was sent anew", error)
+
+
+def _leaves_it_to_a_rival(replay: Replay, wake: Wake) -> bool:
+    """A need's wake is sent again once. If every loser sent one, rivals could keep beating each other."""
+    return replay.history.log.is_lost and replay.head.running and wake.due_at is None
 
 
 def _advance(rt: Runtime, replay: Replay, record: batches.Record) -> Ending | None:

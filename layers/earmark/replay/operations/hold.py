@@ -120,7 +120,8 @@ class HoldFuture(BookmarkFuture):
         holder = claims.for_hold(row, row.created_at, block.name)
         if blocked := claims.take(rt, asked, holder, block.lenders):
             waiting: list[Action] = [Bookmark.state.set(State.OPEN), Bookmark.registered.remove()]
-            if row.change([*waiting, Bookmark.deadline.remove()], row.unchanged):
+            # One that waits already keeps its version, or two workers could keep undoing each other's join.
+            if row.state is State.OPEN or row.change([*waiting, Bookmark.deadline.remove()], row.unchanged):
                 claims.wait_in_line(rt, blocked, row, row.created_at, block.lenders)
                 self.replay.waits.reload_claimants(blocked.places.offered_to())
         else:
