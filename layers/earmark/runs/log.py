@@ -43,7 +43,7 @@ class Log:
         """`pages` are by sort key, and must have been read after the head."""
         self._head, self._last_page = head, head.last_page
         self._ids = [head.append_id]
-        """That of the last append, and of each try since then that may have landed."""
+        """That of the last append, and of each try since then that may have landed and can be made again."""
         chain: list[Page] = []
         while name := chain[-1].previous if chain else head.last_page:
             if (page := pages.get(_sort_key(head, name))) is None:
@@ -117,7 +117,8 @@ class Log:
     def _write(self, actions: list[Action], unless_requested: bool) -> bool:
         head, mine = self._head, tables.bound().new_id(10)
         condition = self.fence & head.unchanged if unless_requested else self.fence
-        self._ids.append(mine)
+        # Such a write ends the wake. If it lands and its reply is lost, nothing may be appended behind it.
+        self._ids += [] if unless_requested else [mine]
         head.change([*actions, Head.append_id.set(mine)], condition)
         if won := head.append_id == mine and not head.vanished:
             self._ids = [mine]
