@@ -12,9 +12,8 @@ def dice(ctx: Context) -> None:
 
 
 @pytest.mark.earmark(app)
-def test_the_command_line_reads_a_long_journal_once(earmark, system, monkeypatch):
+def test_the_command_line_reads_a_long_journal_once(earmark, system, server, monkeypatch):
     monkeypatch.setattr("earmark.api.wire.MAX_PAGE_SIZE", 100)
     run = system.start(dice)
-    system.calls.clear()
     assert len(earmark("instances", "show", run, "--json").json["journal"]) == 105
-    assert [call.operation for call in system.calls].count("Query") == 1
+    assert sum("/journal" in request for request in server.requests) == 1

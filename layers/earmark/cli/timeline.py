@@ -18,6 +18,7 @@ _DEADLINE_MEANS = {"timer": "fires", "step": "runs again"}
 def show(run: Instance, journal: Sequence[JournalEntry], *, full: bool) -> None:
     limit = None if full else _VALUE_CHARACTERS
     cancelling = run.cancellation_requested and run.status == "Running"
+    source = next((entry for entry in journal if run.error and entry.id == run.error.operation_id), None)
     output.fields(
         {
             "Run": run.id,
@@ -33,6 +34,7 @@ def show(run: Instance, journal: Sequence[JournalEntry], *, full: bool) -> None:
             "Progress": output.compact(run.progress, limit),
             "Output": output.compact(run.output, limit),
             "Error": cause(run),
+            "Operation": source and _label(source),
             "Holds": ", ".join(run.holds) or None,
         }
     )
@@ -44,7 +46,10 @@ def show(run: Instance, journal: Sequence[JournalEntry], *, full: bool) -> None:
         output.heading("Timeline")
         shown = journal if full else journal[-_LATEST_OPERATIONS:]
         if len(shown) < len(journal):
-            output.say(f"  The latest {len(shown)} of {len(journal):,} operations. --full shows all.")
+            earlier = [source] if source and source not in shown else []
+            which = f"The {'one that failed and the ' if earlier else ''}latest {len(shown)}"
+            output.say(f"  {which} of {len(journal):,} operations. --full shows all.")
+            shown = [*earlier, *shown]
         rows = (row for entry in shown for row in _rows(run, entry, full))
         output.table(("At", "Operation", "State", "Took", "Detail"), rows, indent=2)
     if run.bookmarks:
@@ -87,7 +92,6 @@ def _rows(run: Instance, entry: JournalEntry, full: bool) -> Iterator[tuple[obje
     def offset(at: datetime) -> str:
         return "+" + output.span(at - run.created_at)
 
-    name = entry.kind if entry.name in ("", entry.kind) else f"{entry.kind} {entry.name}"
     failures = () if entry.error and entry.attempts == 1 else entry.failures
     if entry.error:
         # Its attempts, listed under it, end with the same error.
@@ -105,7 +109,7 @@ def _rows(run: Instance, entry: JournalEntry, full: bool) -> Iterator[tuple[obje
     ]
     yield (
         offset(entry.created_at),
-        name + (f" [{entry.scope}]" if entry.scope else ""),
+        _label(entry),
         output.state(entry.state),
         entry.closed_at and output.span(entry.closed_at - entry.created_at),
         ", ".join(filter(None, notes)),
@@ -113,6 +117,14 @@ def _rows(run: Instance, entry: JournalEntry, full: bool) -> Iterator[tuple[obje
     for failure in failures:
         error = cut(f"{failure.type}: {failure.message}")
         yield offset(failure.at), f"  attempt {failure.attempt}", output.state("failed"), "", error
+    if entry.kind == "branch":  # The run may have gone on, so that nothing else shows where it raised.
+        yield from (("", "", "", "", line) for line in _stack(entry.error))
+
+
+def _label(entry: JournalEntry) -> str:
+    name = entry.kind if entry.name in ("", entry.kind) else f"{entry.kind} {entry.name}"
+    number = f" #{entry.occurrence}" if entry.occurrence > 1 else ""
+    return name + number + (f" [{entry.scope}]" if entry.scope else "")
 
 
 def _limit(entry: JournalEntry) -> str:

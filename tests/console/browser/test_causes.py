@@ -5,6 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from earmark.testing import Killed
+from tests.cli import test_failures
 from tests.console.browser.gestures import follow, outcome, press, region, row, state
 
 
@@ -27,6 +28,22 @@ def test_the_one_failure_of_a_fan_out_is_a_click_away(system, open_console):
     expect(page.get_by_role("heading", name="shipment")).to_be_visible()
     frames = page.get_by_role("list", name="Raised at")
     expect(frames.last).to_contain_text(re.compile(r"console_app\.py:\d+ in print_label"))
+
+
+def test_an_error_leads_to_its_entry_and_a_failed_branch_shows_its_stack(system, open_console):
+    system.redeploy(test_failures.app)
+    page = open_console(f"/runs/{system.start('mailing')}")
+    expect(page.get_by_text("StepFailed in send #3")).to_be_visible()
+    press(page, "Show it in the timeline")
+    opened = region(page, "Timeline").locator("details[open]")
+    expect(opened.locator("summary")).to_contain_text("send #3")
+    expect(opened.locator("summary")).to_be_focused()
+    expect(opened).to_contain_text("no such address")
+
+    page.evaluate("run => location.hash = `/runs/${run}`", system.start("tolerant"))
+    timeline = region(page, "Timeline")
+    timeline.locator("summary", has_text="europe").click()
+    expect(timeline.get_by_role("list", name="Raised at")).to_contain_text(" in check")
 
 
 def test_a_step_that_is_under_way_is_shown_running_in_its_branch(system, open_console):

@@ -16,14 +16,23 @@ const FILTERS = {
   Completed: ({ state }) => state === "completed",
 };
 
-/** Gives a function of the run and its journal. It draws into one element, and keeps what the person chose. */
+/** It draws a run and its journal into one element, and keeps what the person chose. */
 export function journalPanel() {
   const element = h("section.panel", { "aria-label": "Timeline" });
   const opened = new Set();
   let filter = "All";
   let rows = ROWS_AT_A_TIME;
 
-  return function draw(run, journal) {
+  /** Brings one entry into view, opened. */
+  function reveal(run, journal, entry) {
+    filter = FILTERS.Failed(entry) ? "Failed" : "All";
+    const index = byBranch(journal.items).filter(FILTERS[filter]).indexOf(entry);
+    rows = Math.max(ROWS_AT_A_TIME, index + 1);
+    opened.add(entry.id);
+    draw(run, journal).querySelector(`[data-key="${CSS.escape(entry.id)}"]`).focus();
+  }
+
+  function draw(run, journal) {
     const choose = (name, number) => () => {
       [filter, rows] = [name, number];
       draw(run, journal);
@@ -65,7 +74,9 @@ export function journalPanel() {
       journal.nextCursor &&
         h("p.row.pager.muted", "The journal is too large to load whole. These are its first operations."),
     );
-  };
+  }
+
+  return { draw, reveal };
 }
 
 /** The journal interleaves its branches. This puts each one's operations together, where its first one is. */

@@ -94,11 +94,12 @@ function scopeOf(entry) {
   return { heading: parts.slice(0, cut).join("/"), rest: (item > 0 ? "#" : "") + parts.slice(cut).join("/") };
 }
 
+export const numbered = ({ name, occurrence }) => (occurrence > 1 ? `${name} #${occurrence}` : name);
+
 function what(entry) {
-  const { kind, name } = entry;
   const { rest } = scopeOf(entry);
-  const label = h("span", name, rest && h("span.muted", ` ${rest}`));
-  return h("span.what", h("span.kind", kind), label);
+  const label = h("span", numbered(entry), rest && h("span.muted", ` ${rest}`));
+  return h("span.what", h("span.kind", entry.kind), label);
 }
 
 const outcome = (entry) =>

@@ -10,7 +10,7 @@ import { facts, heading, jsonBlock, notice, panel } from "../parts.js";
 import { readable } from "../readable.js";
 import { may } from "../session.js";
 import { elapsed, exact, relative } from "../time.js";
-import { deadlineWords } from "../timeline.js";
+import { deadlineWords, numbered } from "../timeline.js";
 import { askToCancel, askToRetry, canCancel, canRetry } from "./run-actions.js";
 import { lengthOf, stateOf, tagsOf } from "./runs.js";
 
@@ -57,11 +57,11 @@ export function runView({ id, signal }) {
         Holds: run.holds.length > 0 && run.holds.join(", "),
         Children: hasChildren && link(to.runs({ parent: run.id }), "List them"),
       }),
-      run.error && failure(run, journal.items),
+      run.error && failure(run, journal, timeline),
       run.cancellationRequested && cancellation(run),
       (run.progress ?? null) !== null && progress(run.progress),
       run.status === "Running" && run.bookmarks.length > 0 && waitingFor(run),
-      timeline(run, journal),
+      timeline.draw(run, journal),
       refill(values, input(run.input), run.subStatus === "Finished" && output(run.output)),
     ];
   }
@@ -83,21 +83,31 @@ function advice({ subStatus, compensated }) {
   return subStatus === "Faulted" && "Fix the cause, then retry. Steps that completed do not run again.";
 }
 
-function failure(run, entries) {
+/** The entry that the run's error names. An error of format 2 has only the operation's name. */
+function sourceOf(error, entries) {
+  if (error.operationId) return entries.find(({ id }) => id === error.operationId);
+  const named = entries.filter(({ name, error: own }) => name === error.operation && own);
+  return named.findLast((entry) => error.message.includes(entry.error.message));
+}
+
+function failure(run, journal, timeline) {
   const { error } = run;
-  const raised = ({ name, state, error: own }) => name === error.operation && own && state !== "cancelled";
-  // Of a fan-out's failures, the one that the run ended with; of its retries, the latest.
-  const candidates = entries.filter(raised);
-  const source =
-    candidates.findLast((entry) => error.message.includes(entry.error.message)) ?? candidates.at(-1);
+  const source = sourceOf(error, journal.items);
+  const operation = source ? numbered(source) : error.operation;
+  const reveal = () => timeline.reveal(run, journal, source);
   return notice(
     { Interrupted: "warn", Cancelled: "idle" }[run.subStatus] ?? "bad",
-    error.operation ? `${error.type} in ${error.operation}` : error.type,
+    operation ? `${error.type} in ${operation}` : error.type,
     h("p.message", error.message),
     trace(error),
     advice(run) && h("p.muted", advice(run)),
-    source?.childId && h("a.button", { href: to.run(source.childId) }, "Open the child that failed"),
-    source?.taskId && h("a.button", { href: to.task(source.taskId) }, "Open the task"),
+    source &&
+      h(
+        "div.row",
+        h("button", { "data-key": "source", onclick: reveal }, "Show it in the timeline"),
+        source.childId && h("a.button", { href: to.run(source.childId) }, "Open the child that failed"),
+        source.taskId && h("a.button", { href: to.task(source.taskId) }, "Open the task"),
+      ),
   );
 }
 
