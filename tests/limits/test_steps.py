@@ -172,23 +172,32 @@ def test_a_deadly_step_still_runs_out_of_attempts(rig):
 
 def test_a_step_that_has_timed_out_keeps_its_place_until_it_returns():
     with Rig(concurrency=1, step={"timeout": timedelta(seconds=5), "retry": Retry(attempts=1)}) as rig:
-        recorded, holders = threading.Event(), []
+        holders = []
 
         def overrun():
             rig.clock.skip(seconds=6)
-            recorded.wait(30)
             holders.extend(rig.runs("holders"))
 
-        def watch(call, proceed):
-            reply = proceed()
-            if call.writes and "Faulted" in str(call.params):
-                recorded.set()
-            return reply
-
         rig.behaviours["a"] = overrun
-        with rig.intercepting(watch):
-            rig.run("a")
+        rig.run("a")
         assert (holders, rig.runs("holders")) == (["a"], [])
+        assert "TimedOut" in rig.instance("a").error["message"]
+
+
+def test_a_step_that_never_returns_keeps_its_place_until_its_invocation_would_have_ended():
+    with Rig(concurrency=1, step={"timeout": timedelta(seconds=5), "retry": Retry(attempts=1)}) as rig:
+        test_is_over = threading.Event()
+
+        def hang():
+            rig.clock.skip(seconds=6)
+            test_is_over.wait(30)
+
+        rig.behaviours["a"] = hang
+        rig.run("a"), rig.run("b")
+        assert (rig.runs("holders"), rig.order) == (["a"], ["a"])
+        test_is_over.set()
+        rig.advance(minutes=7)
+        assert rig.output("b") == "b"
 
 
 def test_a_cancelled_waiter_is_passed_over(rig):

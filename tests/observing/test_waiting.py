@@ -61,7 +61,7 @@ def test_a_key_that_cannot_read_cannot_wait(rig):
 
 def test_a_dispatch_that_has_started_its_run_says_so_though_it_cannot_read_it(rig):
     def hook(call, proceed):
-        if call.function == "api" and not call.writes and "/run/" in str(call.params):
+        if call.function == "api" and call.operation in ("GetItem", "Query") and "/run/" in str(call.params):
             raise aws_error()
         return proceed()
 

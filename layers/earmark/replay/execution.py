@@ -86,8 +86,8 @@ def _stop_steps(rt: Runtime, replay: Replay, ending: Ending) -> Ending:
             pool.drain(rt)
         except (Halt, *STORAGE_ERRORS) as error:
             ending = error.ending if isinstance(error, Halt) else Aborted(error)
-    for step in list(pool.unfinished):
-        if not pool.overran:
+    for step in [*pool.unfinished, *pool.overran]:
+        if step not in pool.overran or pool.overran[step].returned:
             step.give_back_places(rt)
     return Yielded() if pool.overran and not isinstance(ending, Aborted) else ending
 

@@ -56,7 +56,7 @@ class Pool:
         """A dead worker had under way what this replay comes to before an attempt of its own has ended."""
         self.left_work = False
         """Something was left for the next invocation."""
-        self.overran: list[Attempt] = []
+        self.overran: dict[Step, Attempt] = {}
         """Those that timed out and were given up on. They end with this process."""
         self._writer = writer
         self._ready: dict[Step, None] = {}
@@ -78,7 +78,7 @@ class Pool:
 
     @property
     def has_overrun(self) -> bool:
-        return any(not attempt.returned for attempt in (*self.overran, *self.under_way.values()))
+        return any(not attempt.returned for attempt in (self.overran | self.under_way).values())
 
     def holds_back(self) -> int:
         """The position before which no outcome is delivered, until the inserted steps have theirs."""
@@ -168,7 +168,7 @@ class Pool:
         """Record their timeouts. Python cannot stop them, so the workflow hears of that on its next wake."""
         self.left_work, self.accepts = True, lambda step: False
         for step, attempt in list(self.under_way.items()):
-            self.overran.append(attempt)
+            self.overran[step] = attempt
             self._end(rt, step)
 
     def is_time_to_look_around(self, rt: Runtime) -> bool:
