@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from earmark import App, Context
+from earmark import App, Context, RunEnded
 from earmark.testing import aws_error
 
 app = App()
@@ -26,11 +26,22 @@ def counts(ctx: Context, number: int) -> int:
 
 
 @app.workflow
+def breaks(ctx: Context) -> None:
+    ctx.step(act, 1)
+    raise ValueError("Broken.")
+
+
+@app.workflow
 def changes(ctx: Context) -> None:
     if now.is_changed:
         ctx.step(act, 1)
     ctx.publish("began", now.is_changed)
     ctx.sleep(timedelta(seconds=30))
+
+
+@app.workflow(on_failure=True)
+def page(ctx: Context, ended: RunEnded) -> str:
+    return ended.sub_status
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +70,10 @@ def lose_the_reply(proceed):
     raise aws_error("InternalServerError")
 
 
+def throttle(proceed):
+    raise aws_error()
+
+
 def test_a_restart_that_loses_its_reply_leaves_the_new_journal_empty(system):
     with system.intercepting(at_the_write_that_makes_it("Pending", lose_the_reply)):
         run = system.start(counts, 1)
@@ -74,3 +89,17 @@ def test_an_interruption_that_loses_its_reply_can_be_retried(system):
     now.is_changed = False
     system.retry(run)
     assert system.instance(run).sub_status == "Finished"
+
+
+def test_an_end_that_is_throttled_is_announced_once(system):
+    with system.intercepting(at_the_write_that_makes_it("Faulted", throttle)):
+        system.start(breaks)
+    system.advance(minutes=10)
+    assert ([run.output for run in system.instances(page)], now.acted) == (["Faulted"], [1])
+
+
+def test_an_end_that_a_cancellation_overtakes_is_not_announced(system):
+    run = system.start(breaks, settle=False)
+    now.step = lambda: system.cancel(run, force=True, settle=False)
+    system.advance(minutes=10)
+    assert (system.instance(run).sub_status, system.instances(page)) == ("Cancelled", [])

@@ -5,7 +5,8 @@ outside, such as making a bookmark. What is decided together is then written tog
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from pynamodb.expressions.update import Action
 
@@ -93,14 +94,18 @@ class Writer:
         showing = [Head.state.set(RunState.EXECUTING)] if is_slow else []
         self._append(rt, showing, nearly_last=nearly_last)
 
-    def conclude(self, rt: Runtime, actions: Sequence[Action], *, last: bool = False) -> None:
+    def conclude(
+        self, rt: Runtime, actions: Sequence[Action], told: Sequence[Command] = (), *, last: bool = False
+    ) -> None:
         """The append that suspends, interrupts or ends the run. A request on the head fails it."""
-        self._append(rt, actions, unless_requested=True, nearly_last=last)
+        with self._announcing(told):
+            self._append(rt, actions, unless_requested=True, nearly_last=last)
 
-    def restart(self, rt: Runtime, actions: Sequence[Action]) -> None:
-        if not self._history.log.begin_anew([*actions, *self._changes.values(), *self._stage(rt)]):
-            raise Halt(Yielded())
-        self._written()
+    def restart(self, rt: Runtime, actions: Sequence[Action], told: Sequence[Command]) -> None:
+        with self._announcing(told):
+            if not self._history.log.begin_anew([*actions, *self._changes.values(), *self._stage(rt)]):
+                raise Halt(Yielded())
+            self._written()
 
     def deliver_the_rest(self, rt: Runtime) -> None:
         """Carry out the effects that waited for the last append."""
@@ -114,6 +119,18 @@ class Writer:
         self._changes, self._commands, self._effects, self._committed = {}, [], deque(), deque()
         self._history.journal.length = self._history.log.length + len(self.unwritten)
         self._history.journal.seen = min(self._history.journal.seen, self._history.log.length)
+
+    @contextmanager
+    def _announcing(self, commands: Sequence[Command]) -> Iterator[None]:
+        """They tell of what the block's write does, so if that fails, no later write may commit them."""
+        earlier = list(self._commands)
+        for command in commands:
+            self.send(command)
+        try:
+            yield
+        except BaseException:
+            self._commands, self._staged = earlier, []
+            raise
 
     def _append(self, rt: Runtime, actions: Sequence[Action], **options: bool) -> None:
         log, journal = self._history.log, self._history.journal

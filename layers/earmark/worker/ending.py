@@ -56,9 +56,8 @@ def interrupt(rt: Runtime, replay: Replay, interrupted: Interrupted) -> None:
     error = failure("Interrupted", interrupted.message) | {"operation": interrupted.operation}
     error |= {"cause": interrupted.raised} if interrupted.raised else {}
     writer.keep_only_attempts()
-    for command in announcing.of_state(rt, head, RunState.INTERRUPTED, error=error):
-        writer.send(command)
-    writer.conclude(rt, transitions.interrupting(rt, head, error))
+    told = announcing.of_state(rt, head, RunState.INTERRUPTED, error=error)
+    writer.conclude(rt, transitions.interrupting(rt, head, error), told)
     writer.deliver_the_rest(rt)
     telemetry.log.warning("run interrupted", workflow=head.workflow, operation=interrupted.operation)
     telemetry.emit(rt.settings, "worker", {"RunsInterrupted": 1})
@@ -73,14 +72,13 @@ def restart(rt: Runtime, replay: Replay, restarted: Restarted) -> None:
         if isinstance(wait.opening, entries.Event) and wait.ended_as(State.COMPLETED):
             writer.commit_ahead(rt)
             _keep_unread(rt, replay, wait)
-    for command in announcing.of_unread_faults(rt, history):
-        writer.send(command)
     if any(row.unchecked for row in history.bookmarks.values()):
         writer.commit(rt)  # Its event counts as taken only if a journal has had it.
         tidying.accept_events(rt, history)
         if any(checking.is_taken(row, history.journal) for row in history.bookmarks.values()):
             raise Halt(Yielded())
-    writer.restart(rt, transitions.restarting(rt, head, restarted.input, restarted.busy_restarts))
+    told = announcing.of_unread_faults(rt, history)
+    writer.restart(rt, transitions.restarting(rt, head, restarted.input, restarted.busy_restarts), told)
     queues.wake(rt, head)
     writer.deliver_the_rest(rt)
     telemetry.log.info("run restarted", workflow=head.workflow)
@@ -128,13 +126,11 @@ def _end(rt: Runtime, replay: Replay, ended: Finished | Faulted | WasCancelled) 
             _tell_parent(rt, head, State.FAILED, cancellation_of(head))
             state, told, outcome = RunState.CANCELLED, announcing.of_state(rt, head, RunState.CANCELLED), []
     told += announcing.of_unread_faults(rt, history, but=redone)
-    for command in told:
-        writer.send(command)
     is_only_head = history.is_only_head and not (told or children.may_have_link(head))
     is_only_head = is_only_head and not any(each.needs_a_row for each in history.journal.operations.values())
     is_only_head = is_only_head and head.epoch == 0 and not history.log.outgrows_head(writer.unwritten)
     outcome += transitions.ending(rt, head, state, is_only_head=is_only_head)
-    writer.conclude(rt, outcome, last=True)
+    writer.conclude(rt, outcome, told, last=True)
 
 
 def _close_all(rt: Runtime, replay: Replay, *, keep_detached: bool) -> Collection[Operation]:
