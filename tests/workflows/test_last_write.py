@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from earmark import App, Context, RunEnded
-from earmark.testing import aws_error
+from earmark.testing import Killed, aws_error
 
 app = App()
 now = SimpleNamespace()
@@ -23,6 +23,11 @@ def act(number: int) -> int:
 def counts(ctx: Context, number: int) -> int:
     done = ctx.step(act, number)
     return ctx.restart(number + 1) if number < 2 else done
+
+
+@app.workflow
+def listens(ctx: Context, heard: list[int]) -> list[int]:
+    return heard or ctx.restart([ctx.event("number", returns=int).result()])
 
 
 @app.workflow
@@ -74,6 +79,10 @@ def throttle(proceed):
     raise aws_error()
 
 
+def kill(proceed):
+    raise Killed
+
+
 def test_a_restart_that_loses_its_reply_leaves_the_new_journal_empty(system):
     with system.intercepting(at_the_write_that_makes_it("Pending", lose_the_reply)):
         run = system.start(counts, 1)
@@ -103,3 +112,12 @@ def test_an_end_that_a_cancellation_overtakes_is_not_announced(system):
     now.step = lambda: system.cancel(run, force=True, settle=False)
     system.advance(minutes=10)
     assert (system.instance(run).sub_status, system.instances(page)) == ("Cancelled", [])
+
+
+@pytest.mark.parametrize("mishap", [kill, throttle])
+def test_a_run_that_has_accepted_its_event_restarts_after_a_mishap(system, mishap):
+    run = system.start(listens, [])
+    with system.intercepting(at_the_write_that_makes_it("Pending", mishap)):
+        system.send_event("number", 7)
+    system.advance(minutes=10)
+    assert system.output(run) == [7]

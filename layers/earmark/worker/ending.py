@@ -74,7 +74,7 @@ def restart(rt: Runtime, replay: Replay, restarted: Restarted) -> None:
             _keep_unread(rt, replay, wait)
     if any(row.unchecked for row in history.bookmarks.values()):
         writer.commit(rt)  # Its event counts as taken only if a journal has had it.
-        tidying.accept_events(rt, history)
+        tidying.accept_events(rt, history, stay_due=True)
         if any(checking.is_taken(row, history.journal) for row in history.bookmarks.values()):
             raise Halt(Yielded())
     told = announcing.of_unread_faults(rt, history)

@@ -46,10 +46,11 @@ def after_wake(rt: Runtime, history: History, *, parked: Container[str]) -> None
     clear_needs(rt, history)
 
 
-def accept_events(rt: Runtime, history: History) -> None:
+def accept_events(rt: Runtime, history: History, *, stay_due: bool = False) -> None:
+    """Before the wake's last write they must `stay_due`, or after a crash nothing would wake the run."""
     for row in history.bookmarks.values():
         if checking.is_taken(row, history.journal) and rt.deadline.remaining_ms > _MARGIN_MS:
-            checking.accept(rt, row)
+            checking.accept(rt, row, stays_due=stay_due)
 
 
 def clear_needs(rt: Runtime, history: History) -> None:
