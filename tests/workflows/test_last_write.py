@@ -31,6 +31,11 @@ def listens(ctx: Context, heard: list[int]) -> list[int]:
 
 
 @app.workflow
+def takes_one(ctx: Context) -> int:
+    return ctx.event("number", returns=int).result()
+
+
+@app.workflow
 def breaks(ctx: Context) -> None:
     ctx.step(act, 1)
     raise ValueError("Broken.")
@@ -83,6 +88,11 @@ def kill(proceed):
     raise Killed
 
 
+def kill_afterwards(proceed):
+    proceed()
+    raise Killed
+
+
 def test_a_restart_that_loses_its_reply_leaves_the_new_journal_empty(system):
     with system.intercepting(at_the_write_that_makes_it("Pending", lose_the_reply)):
         run = system.start(counts, 1)
@@ -121,3 +131,15 @@ def test_a_run_that_has_accepted_its_event_restarts_after_a_mishap(system, misha
         system.send_event("number", 7)
     system.advance(minutes=10)
     assert system.output(run) == [7]
+
+
+def test_a_kept_event_is_taken_once_though_the_worker_dies_after_the_end(system):
+    system.send_event("number", 7)
+    with system.intercepting(at_the_write_that_makes_it("Finished", kill_afterwards)):
+        first = system.start(takes_one)
+    system.advance(minutes=10)
+    assert system.output(first) == 7
+    system.request("DELETE", f"/workflow-instances/{first}").checked()
+    second = system.start(takes_one)
+    system.advance(hours=2)
+    assert system.instance(second).sub_status == "Suspended"
