@@ -143,3 +143,14 @@ def test_a_kept_event_is_taken_once_though_the_worker_dies_after_the_end(system)
     second = system.start(takes_one)
     system.advance(hours=2)
     assert system.instance(second).sub_status == "Suspended"
+
+
+def test_a_forced_cancellation_is_not_lost_to_an_interruption(system):
+    def cancel_and_take_long():
+        system.cancel(run, force=True, settle=False)
+        system.clock.skip(seconds=2)
+
+    run = system.start(changes)
+    now.is_changed, now.step = True, cancel_and_take_long
+    system.advance(minutes=10)
+    assert system.instance(run).sub_status == "Cancelled"

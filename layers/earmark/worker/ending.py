@@ -56,6 +56,8 @@ def interrupt(rt: Runtime, replay: Replay, interrupted: Interrupted) -> None:
     error = failure("Interrupted", interrupted.message) | {"operation": interrupted.operation}
     error |= {"cause": interrupted.raised} if interrupted.raised else {}
     writer.keep_only_attempts()
+    if head.cancellation is Cancellation.FORCED:  # It came during this wake, and the next carries it out.
+        raise Halt(Yielded())
     told = announcing.of_state(rt, head, RunState.INTERRUPTED, error=error)
     writer.conclude(rt, transitions.interrupting(rt, head, error), told)
     writer.deliver_the_rest(rt)
