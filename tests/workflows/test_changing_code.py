@@ -4,7 +4,7 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import BaseModel, Field
 
-from earmark import App, Cancelled
+from earmark import App, Cancelled, Retry
 from earmark.testing import aws_error
 
 ran = []
@@ -160,3 +160,38 @@ def test_a_cancellation_is_not_raised_at_a_new_step_that_the_run_had_passed(syst
     system.redeploy(version(audited))
     system.cancel(run)
     assert (system.output(run), ran) == ("compensated", ["charge", "audit"])
+
+
+def with_flaky_step(body):
+    """An app whose workflow is `body(ctx, flaky)`. That step fails once, and then pauses for ten minutes."""
+    app = App()
+
+    @app.step(retry=Retry(backoff=timedelta(minutes=10)))
+    def flaky() -> None:
+        ran.append("flaky")
+        if ran.count("flaky") == 1:
+            raise ValueError("Not yet.")
+
+    app.workflow("flow")(lambda ctx: body(ctx, flaky))
+    return app
+
+
+def test_a_timer_that_an_inserted_step_holds_back_does_not_keep_waking_the_run(system):
+    def sleeps(ctx):
+        ctx.sleep(timedelta(seconds=5))
+        return ctx.event("go").result()
+
+    def changed(ctx, flaky):
+        ran.append("replay")
+        return ctx.all(ctx.branch("sleeps", sleeps), ctx.start(flaky))[0]
+
+    system.redeploy(with_flaky_step(lambda ctx, flaky: ctx.branch("sleeps", sleeps).result()))
+    run = system.start("flow")
+    system.advance(minutes=1)
+    system.redeploy(with_flaky_step(changed))
+    system.send_event("go", "went", settle=False)
+    for _ in range(10):
+        system.deliver()
+    assert ran == ["replay", "flaky"]
+    system.advance(minutes=11)
+    assert system.output(run) == "went"

@@ -55,7 +55,8 @@ def wake_at(replay: Replay) -> int | None:
     """When time alone lets the run go on. A timer that no branch is blocked on can fire later."""
     times = [replay.pool.next_pause_end]
     for watch in _watches(replay):
-        deadlines = [future.deadline for future in watch.open if isinstance(future, TimerFuture)]
+        timers = (future for future in watch.open if isinstance(future, TimerFuture))
+        deadlines = [timer.deadline for timer in timers if not timer.operation.closed]
         times.append((max if watch.needs_all else min)(deadlines, default=None))
     return min((at_ms for at_ms in times if at_ms is not None), default=None)
 
