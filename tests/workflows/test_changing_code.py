@@ -195,3 +195,22 @@ def test_a_timer_that_an_inserted_step_holds_back_does_not_keep_waking_the_run(s
     assert ran == ["replay", "flaky"]
     system.advance(minutes=11)
     assert system.output(run) == "went"
+
+
+def test_code_that_is_interrupted_calls_off_no_step(system):
+    def flow(ctx, flaky, *, is_changed=False):
+        started = ctx.start(flaky)
+        if is_changed:
+            started.cancel()
+        ctx.event("go", correlation_id=str(is_changed)).result()
+        return started.result()
+
+    system.redeploy(with_flaky_step(flow))
+    run = system.start("flow")
+    system.redeploy(with_flaky_step(lambda ctx, flaky: flow(ctx, flaky, is_changed=True)))
+    system.send_event("go", correlation_id="False")
+    assert system.instance(run).sub_status == "Interrupted"
+    system.redeploy(with_flaky_step(flow))
+    system.retry(run)
+    system.advance(minutes=11)
+    assert (system.output(run), ran) == (None, ["flaky", "flaky"])

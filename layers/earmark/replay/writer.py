@@ -19,6 +19,7 @@ from earmark.replay.endings import Halt, Yielded
 from earmark.runs import entries
 from earmark.runs.entries import Entry
 from earmark.runs.heads import Head, RunState
+from earmark.runs.journal import State
 from earmark.runtime import Runtime
 from earmark.storage.attributes import assign
 
@@ -115,7 +116,7 @@ class Writer:
     def keep_only_attempts(self) -> None:
         """Forget what code that does not fit the journal has asked for. Steps that have run are facts."""
         steps = {entry.key for entry in self.unwritten if _tells_of_an_attempt(entry)}
-        self.unwritten = [entry for entry in self.unwritten if entry.key in steps]
+        self.unwritten = [entry for entry in self.unwritten if entry.key in steps and not _calls_off(entry)]
         self._changes, self._commands, self._effects, self._committed = {}, [], deque(), deque()
         self._history.journal.length = self._history.log.length + len(self.unwritten)
         self._history.journal.seen = min(self._history.journal.seen, self._history.log.length)
@@ -161,3 +162,7 @@ class Writer:
 
 def _tells_of_an_attempt(entry: Entry) -> bool:
     return isinstance(entry, entries.Progress) or (isinstance(entry, entries.Closed) and entry.attempts > 0)
+
+
+def _calls_off(entry: Entry) -> bool:
+    return isinstance(entry, entries.Closed) and entry.state == State.CANCELLED
