@@ -91,7 +91,8 @@ function scopeOf(entry) {
   const parts = entry.scope.split("/");
   const item = isInMap(entry) ? parts.indexOf(entry.branch.split("/")[2], 1) : -1;
   const cut = Math.max(item, 1);
-  return { heading: parts.slice(0, cut).join("/"), rest: (item > 0 ? "#" : "") + parts.slice(cut).join("/") };
+  const rest = parts.slice(cut).join("/");
+  return { heading: parts.slice(0, cut).join("/"), rest: item > 0 ? `item ${rest}` : rest };
 }
 
 export const numbered = ({ name, occurrence }) => (occurrence > 1 ? `${name} #${occurrence}` : name);
