@@ -3,7 +3,7 @@
 It knows no kinds of row. A tenant's rows are those whose partition key begins with its id, and its API keys.
 No index leads to them all, so a pass scans the tables.
 
-A writer that began before it could see the mark may still put a row back, and so may one that had read a
+A writer that began before it saw the id closed may still put a row back, and so may one that had read a
 row before a pass deleted it. So the erasure ends with a pass that finds nothing, and that began only after
 all such writers were dead.
 """
@@ -30,9 +30,9 @@ from earmark.storage import due, scans
 from earmark.storage.attributes import EnumAttribute, IntegerAttribute, optional
 from earmark.storage.due import Lane
 from earmark.storage.rows import SYSTEM, Contention, Key, Row, Transaction, remove_from, ttl_at
-from earmark.tenants import directory, marks
+from earmark.tenants import closed_ids, directory
 from earmark.tenants.api_keys import ApiKey
-from earmark.tenants.marks import Mark
+from earmark.tenants.closed_ids import ClosedId
 
 REVOCATION_MS = HOUR
 
@@ -62,14 +62,14 @@ class Erasure(jobs.Job, discriminator="erasure"):
 
 
 def begin(rt: Runtime, tenant: str) -> None:
-    """Mark the tenant, and leave the rest to the next ticks. If it is being erased, nothing changes."""
+    """Close the tenant's id, and leave the rest to the next ticks. If it is being erased, nothing changes."""
     directory.enter(rt, tenant)  # It must stay listed when its keys are gone.
     now = rt.now()
     job = Erasure(*_key(tenant), tenant_id=tenant, stage=Stage.REVOKING, began_at=now, pass_at=now)
-    due.mark(job, Lane.ERASURE, now)
-    an_earlier_one_ended = Mark.ended_at.exists()
-    mark = Mark(*marks.key(tenant), began_at=now)
-    if Transaction().create(job).create(mark, or_replace=an_earlier_one_ended).commit():
+    due.enter(job, Lane.ERASURE, now)
+    an_earlier_one_ended = ClosedId.ended_at.exists()
+    closed = ClosedId(*closed_ids.key(tenant), began_at=now)
+    if Transaction().create(job).create(closed, or_replace=an_earlier_one_ended).commit():
         telemetry.log.info("erasure begun")
 
 
@@ -88,7 +88,7 @@ def _advance(rt: Runtime, row: Row) -> Outcome:
         outcome = jobs.walk(
             rt,
             job,
-            lambda place: _pages(rt, job.tenant_id, place, revoking=revoking),
+            lambda position: _pages(rt, job.tenant_id, position, revoking=revoking),
             lambda page: (_disconnect if revoking else _delete)(rt, job, page),
         )
         if outcome is not Outcome.DELIVERED:
@@ -103,7 +103,7 @@ def _advance(rt: Runtime, row: Row) -> Outcome:
 
 
 def _after_revoking(rt: Runtime, job: Erasure) -> None:
-    # The mark itself was stored by a request that had less than a minute to live.
+    # The id was closed by a request that had less than a minute to live.
     now, quiet_at = rt.now(), job.began_at + MINUTE + _writers_dead_ms(rt)
     if job.pass_at < quiet_at:
         _next_pass(job, Stage.REVOKING, max(now, quiet_at))
@@ -118,17 +118,17 @@ def _after_revoking(rt: Runtime, job: Erasure) -> None:
 
 def _next_pass(job: Erasure, stage: Stage, at_ms: int) -> None:
     fresh: list[Action] = [Erasure.stage.set(stage), Erasure.pass_at.set(at_ms), Erasure.found.remove()]
-    job.change([*fresh, *jobs.forget_place(), *due.at(job, Lane.ERASURE, at_ms)], job.unchanged)
+    job.change([*fresh, *jobs.forget_position(), *due.at(job, Lane.ERASURE, at_ms)], job.unchanged)
 
 
 def _end(rt: Runtime, job: Erasure) -> None:
-    now, mark = rt.now(), Mark(*marks.key(job.tenant_id))
-    ended: list[Action] = [Mark.ended_at.set(now), Mark.ttl.set(ttl_at(now + marks.KEPT_MS))]
+    now, closed = rt.now(), ClosedId(*closed_ids.key(job.tenant_id))
+    ended: list[Action] = [ClosedId.ended_at.set(now), ClosedId.ttl.set(ttl_at(now + closed_ids.KEPT_MS))]
     nobody_found_a_row = Erasure.found.does_not_exist()
     transaction = (
         Transaction().remove(job, job.unchanged & nobody_found_a_row).remove(directory.entry(job.tenant_id))
     )
-    if transaction.change(mark, ended, Mark.ended_at.does_not_exist()).commit():
+    if transaction.change(closed, ended, ClosedId.ended_at.does_not_exist()).commit():
         telemetry.log.info("tenant erased")
 
 
@@ -164,13 +164,13 @@ def _note_found(job: Erasure) -> None:
         raise Contention("Another invocation has moved the erasure on.")
 
 
-def _pages(rt: Runtime, tenant: str, place: str, *, revoking: bool) -> Iterator[tuple[str, Page]]:
-    """The tenant's keys in the tables, from `place` on, in pages: each with the place that follows it."""
+def _pages(rt: Runtime, tenant: str, position: str, *, revoking: bool) -> Iterator[tuple[str, Page]]:
+    """The tenant's keys in the tables, from `position` on, in pages: each with the position after it."""
     tables = [resources.CONNECTIONS_TABLE] if revoking else resources.TABLES
     size = _ROWS_TO_REVOKE_AT_ONCE if revoking else _ROWS_TO_DELETE_AT_ONCE
     owned = Row.pk.startswith(f"{tenant}/")
     scan: scans.Segments | None
-    first, scan = json.loads(place) if place else (0, None)
+    first, scan = json.loads(position) if position else (0, None)
     for number, table in list(enumerate(tables))[first:]:
         where = owned | (ApiKey.tenant_id == tenant) if table is resources.KEYS_TABLE else owned
         for items, rest in scans.side_by_side(rt, table, where, scan, size):
@@ -181,7 +181,7 @@ def _pages(rt: Runtime, tenant: str, place: str, *, revoking: bool) -> Iterator[
 
 def _writers_dead_ms(rt: Runtime) -> int:
     """After a write, how long an invocation may live that did not know of it."""
-    return marks.SEEN_WITHIN_MS + rt.settings.writer_lifetime_ms
+    return closed_ids.SEEN_WITHIN_MS + rt.settings.writer_lifetime_ms
 
 
 def _key(tenant: str) -> Key:

@@ -71,7 +71,7 @@ MUTATIONS = (
         "A walk does not save its place",
         "slotting",
         "messaging/jobs.py",
-        {"assign(Job.place, place or None)": "Job.place.remove()"},
+        {"assign(Job.position, position or None)": "Job.position.remove()"},
     ),
     Mutation(
         "G11b",
@@ -120,14 +120,14 @@ MUTATIONS = (
         "The worker goes on with an erased tenant's runs",
         "erasing",
         "workflows/worker.py",
-        {"if marks.is_marked(rt, tenant_of(wake.pk)):": "if False:"},
+        {"if closed_ids.is_closed(rt, tenant_of(wake.pk)):": "if False:"},
     ),
     Mutation(
         "G11-erase-b",
         "A source goes on storing an erased tenant's events",
         "erasing",
         "bookmarks/inbound.py",
-        {"if marks.is_marked(rt, tenant):": "if False:"},
+        {"if closed_ids.is_closed(rt, tenant):": "if False:"},
     ),
     Mutation(
         "G11-erase-c",

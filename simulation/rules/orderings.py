@@ -93,7 +93,7 @@ MUTATIONS = (
         "restarting",
         "outbox/redrive.py",
         before(
-            "            _mark_replayed(rt, letter, Transaction().create(item))",
+            "            _record_replay(rt, letter, Transaction().create(item))",
             "            item.owner_sk = 'op/gone/gone'",
         ),
     ),

@@ -23,7 +23,7 @@ class Rig:
     def __init__(self, system, count, trouble=lambda number: None):
         self.system, self.count, self.trouble, self.done = system, count, trouble, Counter()
         self.job = Counting("acme/counting/1", "job")
-        due.mark(self.job, "counting", system.clock.now_ms())
+        due.enter(self.job, "counting", system.clock.now_ms())
         self.job.create()
 
     def tick(self, seconds=60):

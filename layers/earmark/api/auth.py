@@ -8,7 +8,7 @@ from earmark.core import bounds
 from earmark.core.errors import Forbidden, Refusal, Unauthorized
 from earmark.runs import task_tokens
 from earmark.runtime import Runtime
-from earmark.tenants import api_keys, marks
+from earmark.tenants import api_keys, closed_ids
 from earmark.tenants.api_keys import Permission
 
 _HOW = "Send the header 'Authorization: ApiKey KEY' or 'Authorization: Bearer KEY'."
@@ -70,9 +70,9 @@ def admit(rt: Runtime, caller: Caller, route: Route) -> None:
     if route.operator or (caller.operator and only_reads):
         return
     if caller.operator or caller.task_id:
-        marks.refuse_if_marked(rt, caller.tenant)
-    # An erasure leaves no key, so after its end this is a new one, made where the mark could not be lifted.
-    elif marks.is_marked(rt, caller.tenant) and not marks.lift(rt, caller.tenant):
+        closed_ids.refuse_if_closed(rt, caller.tenant)
+    # An erasure leaves no key, so after its end this is a new one, made where the id could not be reopened.
+    elif closed_ids.is_closed(rt, caller.tenant) and not closed_ids.reopen(rt, caller.tenant):
         raise Unauthorized("The key's tenant is being erased.")
 
 

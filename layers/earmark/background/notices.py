@@ -14,7 +14,7 @@ from earmark.outbox.items import Item
 from earmark.runs import heads
 from earmark.runtime import Runtime
 from earmark.storage.rows import Row
-from earmark.tenants import marks
+from earmark.tenants import closed_ids
 
 
 def handle_batch(rt: Runtime, event: Mapping[str, Any], sweeps: Sequence[Sweep]) -> dict[str, Any]:
@@ -26,7 +26,7 @@ def handle_batch(rt: Runtime, event: Mapping[str, Any], sweeps: Sequence[Sweep])
 
 def _handle(sweeps: Mapping[str, Sweep], rt: Runtime, record: batches.Record) -> None:
     message = received.message_in(record)
-    if marks.is_marked(rt, message.tenant):
+    if closed_ids.is_closed(rt, message.tenant):
         return
     with telemetry.bound(tenant_id=message.tenant):
         if isinstance(message, Notice):

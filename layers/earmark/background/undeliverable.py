@@ -26,7 +26,7 @@ from earmark.runtime import Runtime
 from earmark.storage.attributes import IntegerAttribute
 from earmark.storage.due import Lane
 from earmark.storage.rows import SYSTEM, NewerFormat, Row, tenant_of, ttl_at
-from earmark.tenants import marks
+from earmark.tenants import closed_ids
 from earmark.values import jsontext
 
 UNKNOWN_TENANT = "_unknown"
@@ -107,7 +107,7 @@ def _write_letter(rt: Runtime, record: batches.Record) -> None:
     """Report a message that SQS gave up on. The row behind it is still due, and will be resent."""
     queue = WAKE_QUEUE if record.ordered else DELIVERY_QUEUE
     subject, row = messages.subject_of(record.body), _ROW.search(record.body)
-    if subject and marks.is_marked(rt, tenant_of(subject)):
+    if subject and closed_ids.is_closed(rt, tenant_of(subject)):
         return
     dead_letters.create(
         rt,

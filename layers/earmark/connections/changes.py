@@ -83,7 +83,7 @@ def _set_index_keys(row: ConnectionRow) -> None:
     row.need = row.due_shard = row.due_at = row.resends = row.list_shard = row.list_order = None
     if soonest := lifetimes.next_need(row):
         at_ms, row.need = soonest
-        due.mark(row, LANE, at_ms)
+        due.enter(row, LANE, at_ms)
     if row.status == Status.ACTIVE and row.provider:
         listings.enter(row, active_listing(row.provider), str(row.address))
     elif row.status == Status.RECOVERY_REQUIRED:

@@ -268,8 +268,8 @@ class ConnectionRow(VaultRow, discriminator="connection"):
         return self.phase is not None and self.lease_ends_at > now_ms
 
     def awaits_revocation(self, number: int) -> bool:
-        marked = self.revoke_from is not None and self.revoke_from <= number
-        return number <= self.revoke_through and (marked or self.replaced_consent(number) is not None)
+        listed = self.revoke_from is not None and self.revoke_from <= number
+        return number <= self.revoke_through and (listed or self.replaced_consent(number) is not None)
 
     @property
     def revocation_is_open(self) -> bool:
@@ -285,7 +285,7 @@ class ConnectionRow(VaultRow, discriminator="connection"):
         """Read all of its generations, oldest first."""
         return list(Generation.partition(self.address.generations))
 
-    def mark_import_spent(self) -> None:
+    def record_import_spent(self) -> None:
         spent = (self.spent_imports or "").split()
         if self.import_digest and self.import_digest not in spent:
             self.spent_imports = " ".join([*spent, self.import_digest][-_SPENT_IMPORTS_KEPT:])
@@ -293,7 +293,7 @@ class ConnectionRow(VaultRow, discriminator="connection"):
     def drop_credential(self) -> None:
         """Forget the current consent, so that a refresh that is still running cannot publish."""
         if self.in_doubt:
-            self.mark_import_spent()
+            self.record_import_spent()
         self.phase = self.call_started_at = self.unknown_since = self.report_at = self.error_code = None
         self.grant = self.generation = self.import_digest = self.ttl = None
         self.expires_at = self.stale_at = self.refresh_at = self.refreshed_at = self.refused_since = None

@@ -25,7 +25,7 @@ from earmark.values import jsontext
 from earmark.values.codec.encoded import Encoded
 
 
-class EventReceipt(Row, discriminator="event-receipt"):
+class UsedKey(Row, discriminator="event-receipt"):
     event_id = UnicodeAttribute()
     request_digest = optional(UnicodeAttribute())
 
@@ -63,25 +63,25 @@ def accept(rt: Runtime, tenant: str, draft: Draft, once: Once | None) -> str:
     pk = f"{tenant}/event-receipt/{jsontext.digest(once.key)}" if once else ""
     for _ in range(3):
         now = rt.now()
-        if once and (earlier := EventReceipt.find(pk, "receipt")) and not earlier.expired(now):
+        if once and (earlier := UsedKey.find(pk, "receipt")) and not earlier.expired(now):
             if earlier.request_digest != once.digest:
                 raise Conflict("That Idempotency-Key was used for another event within the last day.")
             return earlier.event_id
         event = queued_events.compose(rt, tenant, draft)
-        receipt = _receipt(pk, event, once, now) if once else None
+        using_key = _using_key(pk, event, once, now) if once else None
         is_for_waits = not (event.origin or matching.workflows_of(rt, event))
-        if is_for_waits and handing.directly(rt, event, receipt):
+        if is_for_waits and handing.directly(rt, event, using_key):
             return _accepted(event)
         # Only a transaction's retry is idempotent. A put's could bring back an event already taken.
-        if queued_events.storing(rt, event, receipt() if receipt else None).commit():
+        if queued_events.storing(rt, event, using_key() if using_key else None).commit():
             return match_now(rt, event)
     raise Contention("An idempotency key kept changing hands.")
 
 
-def _receipt(pk: str, event: QueuedEvent, once: Once, now_ms: int) -> Callable[[], Transaction]:
+def _using_key(pk: str, event: QueuedEvent, once: Once, now_ms: int) -> Callable[[], Transaction]:
     ttl = ttl_at(now_ms + once.remember_ms)
-    receipt = EventReceipt(pk, "receipt", event_id=event.id, request_digest=once.digest, ttl=ttl)
-    return lambda: Transaction().create(receipt, or_replace=ttl_passed(now_ms))
+    used = UsedKey(pk, "receipt", event_id=event.id, request_digest=once.digest, ttl=ttl)
+    return lambda: Transaction().create(used, or_replace=ttl_passed(now_ms))
 
 
 def _accepted(event: QueuedEvent) -> str:

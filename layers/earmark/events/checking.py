@@ -43,7 +43,7 @@ def refuse(rt: Runtime, wait: Bookmark, payload: Encoded, detail: str) -> None:
     queued_events.write_letter(rt, event, "Invalid", detail, run=wait.instance_id)
     transaction = Transaction()
     if event.origin:  # So that a replay of the letter reaches this run.
-        transaction.remove(targets.receipt(rt, wait.tenant, event.origin, wait.pk))
+        transaction.remove(targets.handed(rt, wait.tenant, event.origin, wait.pk))
     _change(wait, _reopening(rt, wait), transaction)
 
 

@@ -125,15 +125,15 @@ def _taking(rt: Runtime, event: QueuedEvent, wait: Bookmark) -> Transaction:
     """The writes that record that the wait's run has had the event."""
     if event.stage is not Stage.ASSIGNED:
         return queued_events.removing(event)
-    transaction = Transaction().create(targets.receipt(rt, event.tenant, event.origin or event.id, wait.pk))
+    transaction = Transaction().create(targets.handed(rt, event.tenant, event.origin or event.id, wait.pk))
     if not event.taken:
         transaction.amend(event, [QueuedEvent.taken.set(True)], QueuedEvent.stage == Stage.ASSIGNED)
     return transaction
 
 
 def _has_had(rt: Runtime, event: QueuedEvent, wait: Bookmark) -> bool:
-    receipt = targets.receipt(rt, event.tenant, event.origin or event.id, wait.pk)
-    return event.stage is Stage.ASSIGNED and receipt.reload()
+    handed = targets.handed(rt, event.tenant, event.origin or event.id, wait.pk)
+    return event.stage is Stage.ASSIGNED and handed.reload()
 
 
 def _close(

@@ -13,7 +13,7 @@ from earmark.events import accepting
 from earmark.events.accepting import Once
 from earmark.events.queued_events import Draft
 from earmark.runtime import Runtime
-from earmark.tenants import directory, marks
+from earmark.tenants import closed_ids, directory
 from earmark.values import failures, jsontext
 from earmark.values.codec import EventCodec
 
@@ -59,7 +59,7 @@ def receive(rt: Runtime, name: str, request: InboundRequest) -> tuple[InboundRep
     ids = accept_all(rt, origin, returned)
     # Anybody can have a challenge answered, so only a sender whose events were dropped learns of an erasure.
     if returned and not ids:
-        marks.refuse_if_marked(rt, request.tenant)
+        closed_ids.refuse_if_closed(rt, request.tenant)
     return reply, ids
 
 
@@ -71,7 +71,7 @@ def accept_all(rt: Runtime, origin: Origin, returned: object) -> list[str]:
     """
     checked = _check(origin, _as_list(origin, returned))
     for tenant in dict.fromkeys(each.tenant for each in checked):
-        if marks.is_marked(rt, tenant):
+        if closed_ids.is_closed(rt, tenant):
             telemetry.log.warning("an event for an erased tenant is dropped", tenant_id=tenant)
             checked = [each for each in checked if each.tenant != tenant]
         else:

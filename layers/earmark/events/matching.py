@@ -47,7 +47,9 @@ def assign(rt: Runtime, event: QueuedEvent) -> Outcome | None:
     if len(runs) > 1 or workflows_of(rt, event) or (runs and event.origin):
         until = max((listed[0].since for listed in runs.values()), default=0)
         shared = [QueuedEvent.targets_until.set(until), QueuedEvent.origin.set(event.origin or event.id)]
-        event.change([QueuedEvent.stage.set(Stage.ASSIGNED), *shared, *jobs.forget_place()], event.unchanged)
+        event.change(
+            [QueuedEvent.stage.set(Stage.ASSIGNED), *shared, *jobs.forget_position()], event.unchanged
+        )
     elif runs and handing.to_run(rt, event, *runs.values()):
         event.reload()
     else:
@@ -72,7 +74,7 @@ def _distribute(rt: Runtime, event: QueuedEvent) -> Outcome | None:
     """Hand the event to each target, and start its workflows."""
     runs = targets_of(event)
     # Side by side only after a first page, or all would contend to record the event as taken.
-    concurrency = rt.settings.batch_concurrency if event.place else 1
+    concurrency = rt.settings.batch_concurrency if event.position else 1
     outcome = jobs.walk(
         rt,
         event,
@@ -99,7 +101,7 @@ def _distribute(rt: Runtime, event: QueuedEvent) -> Outcome | None:
         queued_events.keep(rt, event, skipped=True)
         return None
     if started and event.taken:
-        targets.receipt(rt, event.tenant, event.origin or event.id, targets.WORKFLOWS).put()
+        targets.handed(rt, event.tenant, event.origin or event.id, targets.WORKFLOWS).put()
     queued_events.removing(event).commit()
     return Outcome.DELIVERED
 
@@ -173,7 +175,7 @@ def _keep_reserved(rt: Runtime, event: QueuedEvent, runs: _Runs) -> Outcome | No
             return _put_off(event, later)
     mailbox = mailboxes.for_event(event.tenant, event.name, event.correlation_id)
     if event.origin:
-        own = targets.receipt(rt, event.tenant, event.origin, event.instance_id or "")
+        own = targets.handed(rt, event.tenant, event.origin, event.instance_id or "")
         is_being_handed_out = (
             original := QueuedEvent.find(mailbox, event.sk)
         ) and original.stage is Stage.ASSIGNED
@@ -194,7 +196,7 @@ def _keep_reserved(rt: Runtime, event: QueuedEvent, runs: _Runs) -> Outcome | No
 
 
 def _put_off(event: QueuedEvent, until_ms: int) -> Outcome:
-    event.amend([*due.at(event, Lane.EVENT, until_ms), *jobs.forget_place()], event.unchanged)
+    event.amend([*due.at(event, Lane.EVENT, until_ms), *jobs.forget_position()], event.unchanged)
     return Outcome.DEFERRED
 
 

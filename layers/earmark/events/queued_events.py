@@ -52,7 +52,7 @@ class QueuedEvent(Job, discriminator="event"):
     for_wait = optional(UnicodeAttribute())
     """The key of the one wait that may take it, after another has refused it."""
     origin = optional(UnicodeAttribute())
-    """If it had several targets: the id under which each run that has had it has a receipt."""
+    """If it had several targets: the id under which each run that has had it has a `HandedEvent`."""
     depth = IntegerAttribute(default=0)
     from_handler = optional(BooleanAttribute())
     trace = optional(UnicodeAttribute())
@@ -164,7 +164,7 @@ def storing(rt: Runtime, event: QueuedEvent, transaction: Transaction | None = N
     transaction = transaction or Transaction()
     event.payload = payloads.store(event.pk, event.load(), folder=rt.new_id(24), put=transaction.create)
     event.expires_at = expiry(rt) if event.stage is Stage.KEPT else None
-    due.mark(event, Lane.EVENT, rt.resend_at())
+    due.enter(event, Lane.EVENT, rt.resend_at())
     listings.enter(event, listing(event.tenant), listings.by_time(event, rt.now()))
     return transaction.create(event)
 
@@ -225,5 +225,5 @@ def write_letter(
 
 def _move(rt: Runtime, event: QueuedEvent, stage: Stage, *actions: Action) -> bool:
     soon = due.at(event, Lane.EVENT, rt.resend_at())
-    moved = [QueuedEvent.stage.set(stage), *actions, *soon, *jobs.forget_place()]
+    moved = [QueuedEvent.stage.set(stage), *actions, *soon, *jobs.forget_position()]
     return event.change(moved, event.unchanged & QueuedEvent.taken.does_not_exist())

@@ -1,4 +1,4 @@
-"""An event's targets: the runs that wait in its mailbox, and the receipts of those that have had it."""
+"""An event's targets: the runs that wait in its mailbox, and a row for each that has had it."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -13,14 +13,14 @@ from earmark.runtime import Runtime
 from earmark.storage.rows import Row, ttl_at
 
 WORKFLOWS = "#workflows"
-"""Stands for a run, in the receipt which says that the event has started workflows."""
+"""Stands for a run, in the row which says that the event has started workflows."""
 
 _PAGE = 10
 _LISTED_FOR_EACH_GROUP = 4
 _RECEIPT_MS = 30 * DAY
 
 
-class TargetReceipt(Row, discriminator="target-receipt"):
+class HandedEvent(Row, discriminator="target-receipt"):
     """One of an event's several targets has had it. The sort key is the run's id."""
 
     written_format = 3
@@ -59,14 +59,14 @@ def waits_of(listed: list[Waiter]) -> Iterator[tuple[Bookmark, bool]]:
         waiter = following
 
 
-def receipt(rt: Runtime, tenant: str, origin: str, run: str) -> TargetReceipt:
+def handed(rt: Runtime, tenant: str, origin: str, run: str) -> HandedEvent:
     """`run` is its id or its partition key."""
     ttl = ttl_at(rt.now() + _RECEIPT_MS)
-    return TargetReceipt(f"{tenant}/event-receipt/{origin}", heads.instance_id_of(run), ttl=ttl)
+    return HandedEvent(f"{tenant}/event-receipt/{origin}", heads.instance_id_of(run), ttl=ttl)
 
 
-def another_has_had(own: TargetReceipt) -> bool:
-    return any(other.sk != own.sk for other in islice(TargetReceipt.partition(own.pk, page_size=2), 2))
+def another_has_had(own: HandedEvent) -> bool:
+    return any(other.sk != own.sk for other in islice(HandedEvent.partition(own.pk, page_size=2), 2))
 
 
 def _with_rest_of_group(listed: list[Waiter]) -> Iterator[Waiter]:

@@ -120,7 +120,7 @@ def join(rt: Runtime, claim: Claim, claimant: str, since: int, lenders: tuple[st
 
     def announce() -> tuple[list[Action], Condition]:
         soon, as_due = places.due_by(rt.resend_at())
-        joined = [Places.lines.entry(line).set(rt.new_id(8)), Places.stirred_at.set(rt.now())]
+        joined = [Places.lines.entry(line).set(rt.new_id(8)), Places.last_activity_at.set(rt.now())]
         return [*joined, *soon, *places.listed(waiting=True)], as_due
 
     change(rt, claim, announce)
@@ -238,7 +238,7 @@ def _create(
     fresh = Places.new(places.tenant, target, rt.now() + claim.terms.per_ms, pk=places.pk)
     fresh.holders, fresh.began_us = holders or {}, began_us
     if is_due:
-        due.mark(fresh, Lane.LIMIT, rt.now() + HOUR)
+        due.enter(fresh, Lane.LIMIT, rt.now() + HOUR)
         fresh.ttl = None
     created = fresh.create()
     places.attribute_values, places.vanished, claim.exists = fresh.attribute_values, False, True

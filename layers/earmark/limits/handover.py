@@ -55,11 +55,13 @@ def check_by(rt: Runtime, places: Places, at_ms: int) -> None:
     """
     at_ms = _whole_second(at_ms)
     for _ in range(TRIES):
-        by_ms, rang = checked_without_a_message(rt, places, at_ms), places.rings_at
+        by_ms, as_read = checked_without_a_message(rt, places, at_ms), places.check_message_at
         actions, condition = places.due_by(by_ms or at_ms)
         if not by_ms:  # Being due by then is not enough, since only a tick would notice that.
-            actions = [*actions, Places.rings_at.set(at_ms)]
-            condition &= Places.rings_at == rang if rang else Places.rings_at.does_not_exist()
+            actions = [*actions, Places.check_message_at.set(at_ms)]
+            condition &= (
+                Places.check_message_at == as_read if as_read else Places.check_message_at.does_not_exist()
+            )
         if places.vanished or not actions:
             return
         if places.change(actions, condition):
@@ -71,8 +73,8 @@ def check_by(rt: Runtime, places: Places, at_ms: int) -> None:
 
 def checked_without_a_message(rt: Runtime, places: Places, at_ms: int) -> int | None:
     """When the row must be due to be checked by `at_ms`, or None if that takes a new message."""
-    if places.rings_at and rt.now() < places.rings_at <= _whole_second(at_ms):
-        return places.rings_at
+    if places.check_message_at and rt.now() < places.check_message_at <= _whole_second(at_ms):
+        return places.check_message_at
     return at_ms - queues.MAX_DELAY_MS // 2 if at_ms - rt.now() > queues.MAX_DELAY_MS else None
 
 
@@ -138,7 +140,7 @@ def _offer(rt: Runtime, places: Places, terms: Terms, line: str, waiter: Waiter)
             return False
         actions, free = restack(move.place, move.old, move.new, terms.concurrency)
         soon, as_due = places.due_by(rt.resend_at())
-        places.change([*actions, *soon, Places.stirred_at.set(rt.now())], free & as_due)
+        places.change([*actions, *soon, Places.last_activity_at.set(rt.now())], free & as_due)
     raise Contention("A limit kept changing while a place was being offered.")
 
 

@@ -68,9 +68,9 @@ class Places(Row, discriminator="places"):
     began_us = optional(IntegerAttribute())
     """For a rate: the latest start time that was given out, in microseconds."""
     paused_until = optional(IntegerAttribute())
-    stirred_at = optional(IntegerAttribute())
+    last_activity_at = optional(IntegerAttribute(attr_name="stirred_at"))
     """When a waiter last joined or was woken. The longer ago, the less often the row is checked."""
-    rings_at = optional(IntegerAttribute())
+    check_message_at = optional(IntegerAttribute(attr_name="rings_at"))
     """When the latest message that asks for a check arrives."""
     newest_run = optional(UnicodeAttribute())
     """For a workflow: the run that a new start may be merged into, or skipped for."""

@@ -37,7 +37,7 @@ def is_needed(rt: Runtime) -> bool:
         used = bool(digest or stored or next(due.scan(Lane.LIMIT, _END_OF_TIME_MS), None))
         if used and (stored is None or stored.digest != digest):
             job = Declared(*_DECLARED, digest=digest)
-            due.mark(job, Lane.LIMIT, rt.now())
+            due.enter(job, Lane.LIMIT, rt.now())
             job.put()
         rt.cache[is_needed] = used
     return bool(rt.cache[is_needed])
@@ -54,7 +54,7 @@ def process(rt: Runtime, row: Row) -> Outcome:
     if outcome is Outcome.DELIVERED and isinstance(row, Override) and row.is_empty:
         row.remove(row.unchanged)
     elif outcome is Outcome.DELIVERED:
-        row.amend([*due.never(), *jobs.forget_place()], row.unchanged)
+        row.amend([*due.never(), *jobs.forget_position()], row.unchanged)
     return outcome
 
 
@@ -99,7 +99,7 @@ def _put_off(rt: Runtime, places: Places, allowed: terms.Terms) -> None:
     now = rt.now()
     room_at = rules.room_comes_at(places, allowed, now)
     only_time_is_in_the_way = room_at and not places.stacks
-    times = [now + (DAY if only_time_is_in_the_way else min(now - (places.stirred_at or 0), DAY))]
+    times = [now + (DAY if only_time_is_in_the_way else min(now - (places.last_activity_at or 0), DAY))]
     times += [holder.until for _, holder in places.everyone() if holder.use == Use.ATTEMPT]
     if room_at:
         times.append(handover.checked_without_a_message(rt, places, room_at) or now)

@@ -108,7 +108,7 @@ def set_override(
         row = Override(*key, limit=name, concurrency=concurrency, rate=rate, paused=paused or None)
         if not precondition.holds_for(version := version_of(earlier)) and version != version_of(row):
             raise precondition.refusal(f"The limit {name!r}", version)
-        due.mark(row, due.Lane.LIMIT, rt.now())
+        due.enter(row, due.Lane.LIMIT, rt.now())
         if _replace(rt, earlier, row) if earlier else row.create():
             queues.hand_over(rt, due.Lane.LIMIT, [due.hit_for(row)])
             return
@@ -116,10 +116,10 @@ def set_override(
 
 
 def _replace(rt: Runtime, earlier: Override, row: Override) -> bool:
-    """Its job may have saved its place meanwhile, which is no change of the override."""
+    """Its job may have saved its position meanwhile, which is no change of the override."""
     terms = (Override.concurrency, row.concurrency), (Override.rate, row.rate), (Override.paused, row.paused)
     actions = [assign(attribute, value) for attribute, value in terms]
-    actions += [*due.at(row, due.Lane.LIMIT, row.due_at or rt.now()), *jobs.forget_place()]
+    actions += [*due.at(row, due.Lane.LIMIT, row.due_at or rt.now()), *jobs.forget_position()]
     as_read = _holds(Override.concurrency, earlier.concurrency) & _holds(Override.rate, earlier.rate)
     return earlier.change(actions, as_read & _holds(Override.paused, earlier.paused))
 

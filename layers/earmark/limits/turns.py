@@ -44,7 +44,7 @@ def ending(rt: Runtime, head: Head) -> Iterator[None]:
 
     def expect_a_change() -> tuple[list[Action], Condition]:
         soon, as_due = places.due_by(rt.resend_at())
-        return [*soon, Places.stirred_at.set(rt.now())], as_due
+        return [*soon, Places.last_activity_at.set(rt.now())], as_due
 
     if places.lines:
         claims.change(rt, claim, expect_a_change)

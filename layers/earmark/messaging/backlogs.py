@@ -51,10 +51,10 @@ _TIME_DIGITS = 14
 
 
 class Backlog(Row, discriminator="backlog"):
-    """While it exists, each of the tenant's needs that comes after `place` will be sent a wake."""
+    """While it exists, each of the tenant's needs that comes after `position` will be sent a wake."""
 
-    place = UnicodeAttribute()
-    page_place = UnicodeAttribute()
+    position = UnicodeAttribute(attr_name="place")
+    page_position = UnicodeAttribute(attr_name="page_place")
     """Where the latest page began. Its wakes may still be in the queue."""
     page_size = IntegerAttribute()
     fed_at = IntegerAttribute()
@@ -67,13 +67,13 @@ class _Memory:
     over_share: frozenset[str] = frozenset()
     sampled_at: int = 0
     usual_wake_ms: int = 0
-    places: dict[str, tuple[str, int]] = field(default_factory=dict)
-    """By tenant: its backlog's place, and when that was read."""
+    positions: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """By tenant: its backlog's position, and when that was read."""
 
-    def covers(self, tenant: str, place: str, sent_at: int) -> bool:
+    def covers(self, tenant: str, position: str, sent_at: int) -> bool:
         """However old the reading, a need that was indexed by then and lay ahead has been fed, or will be."""
-        fed_until, read_at = self.places.get(tenant, (place, 0))
-        return fed_until < place and sent_at + LATE_MS <= read_at
+        fed_until, read_at = self.positions.get(tenant, (position, 0))
+        return fed_until < position and sent_at + LATE_MS <= read_at
 
 
 def set_aside(rt: Runtime, wake: Wake, record: Record) -> bool:
@@ -81,21 +81,21 @@ def set_aside(rt: Runtime, wake: Wake, record: Record) -> bool:
     late = rt.now() - record.sent_at >= (_FED_LATE_MS if wake.fed else LATE_MS)
     if not late or wake.due_at is None or record.receive_count > 1:
         return False
-    memory, tenant, place = _memory(rt), wake.tenant, _place(wake.due_at, wake.pk)
+    memory, tenant, position = _memory(rt), wake.tenant, _position(wake.due_at, wake.pk)
     try:
-        if not memory.covers(tenant, place, record.sent_at):
+        if not memory.covers(tenant, position, record.sent_at):
             if rt.now() - memory.sampled_at >= _SAMPLE_LASTS_MS:
                 memory.over_share = _over_share(rt, wake.due_at, quick=memory.usual_wake_ms < _QUICK_MS)
                 memory.sampled_at = rt.now()
             if tenant not in memory.over_share:
                 return False
-            if len(memory.places) >= _TENANTS_REMEMBERED:
-                memory.places.clear()
+            if len(memory.positions) >= _TENANTS_REMEMBERED:
+                memory.positions.clear()
             read_at = rt.now()
-            memory.places[tenant] = _reach_back(rt, tenant, wake.due_at).place, read_at
+            memory.positions[tenant] = _reach_back(rt, tenant, wake.due_at).position, read_at
     except (*AWS_ERRORS, Contention, NewerFormat) as error:
         telemetry.log_failure("could not set a wake aside, so it is handled now", error)
-    return memory.covers(tenant, place, record.sent_at)
+    return memory.covers(tenant, position, record.sent_at)
 
 
 def note_wake(rt: Runtime) -> None:
@@ -111,11 +111,11 @@ def feed(rt: Runtime, message: Feed) -> None:
         return
     now, size = rt.now(), _next_size(backlog, rt.now())
     page, more = _page(rt, backlog, size)
-    # The place moves first. Of two copies of this message only one then sends the page.
+    # The position moves first. Of two copies of this message only one then sends the page.
     if more:
         actions: list[Action] = [
-            Backlog.place.set(_place(page[-1].due_at, page[-1].pk)),
-            Backlog.page_place.set(backlog.place),
+            Backlog.position.set(_position(page[-1].due_at, page[-1].pk)),
+            Backlog.page_position.set(backlog.position),
             Backlog.page_size.set(size),
             Backlog.fed_at.set(now),
             Backlog.ttl.set(ttl_at(now + _ROW_LASTS_MS)),
@@ -148,7 +148,7 @@ def not_set_aside(rt: Runtime) -> Callable[[str, list[Hit]], list[Hit]]:
                 if found and rt.resend_at(found.fed_at) <= rt.now():  # Its feed message may be lost.
                     _send_feed(rt, found, resend=rt.now())
         backlog = backlogs[tenant]
-        return [hit for hit in hits if not backlog or _place(hit.due_at, hit.pk) <= backlog.page_place]
+        return [hit for hit in hits if not backlog or _position(hit.due_at, hit.pk) <= backlog.page_position]
 
     return select
 
@@ -175,14 +175,19 @@ def _over_share(rt: Runtime, due_at: int, *, quick: bool) -> frozenset[str]:
 
 def _reach_back(rt: Runtime, tenant: str, due_at: int) -> Backlog:
     """The tenant's backlog, begun or moved back if need be so that it holds what is due from `due_at` on."""
-    place, now = _place(due_at, ""), rt.now()
+    position, now = _position(due_at, ""), rt.now()
     found = Backlog.find(*_key(tenant))
-    if found and found.place <= place:
+    if found and found.position <= position:
         return found
     backlog = Backlog(
-        *_key(tenant), place=place, page_place=place, page_size=0, fed_at=now, ttl=ttl_at(now + _ROW_LASTS_MS)
+        *_key(tenant),
+        position=position,
+        page_position=position,
+        page_size=0,
+        fed_at=now,
+        ttl=ttl_at(now + _ROW_LASTS_MS),
     )
-    further_on = Backlog.place > place
+    further_on = Backlog.position > position
     if backlog.create(or_replace=further_on):
         _send_feed(rt, backlog)
         if found is None:
@@ -198,10 +203,10 @@ def _next_size(backlog: Backlog, now_ms: int) -> int:
 
 def _page(rt: Runtime, backlog: Backlog, size: int) -> tuple[list[Hit], bool]:
     """The next needs, and whether any is left. The index has no order within a millisecond, so this sorts."""
-    hits = due.of_tenant(rt, Lane.RESUME, backlog.tenant, int(backlog.place[:_TIME_DIGITS]), size)
+    hits = due.of_tenant(rt, Lane.RESUME, backlog.tenant, int(backlog.position[:_TIME_DIGITS]), size)
     page: list[Hit] = []
     for _, together in groupby(hits, key=lambda hit: hit.due_at):
-        page += sorted(hit for hit in together if _place(hit.due_at, hit.pk) > backlog.place)
+        page += sorted(hit for hit in together if _position(hit.due_at, hit.pk) > backlog.position)
         if len(page) > size:
             return page[:size], True
     return page, False
@@ -215,5 +220,5 @@ def _key(tenant: str) -> tuple[str, str]:
     return f"{tenant}/backlog", "wakes"
 
 
-def _place(due_at: int, pk: str) -> str:
+def _position(due_at: int, pk: str) -> str:
     return f"{due_at:0{_TIME_DIGITS}d}{pk}"

@@ -1,16 +1,16 @@
 """Large jobs: work on more items than one invocation has the time or the memory for.
 
-Every large job pages by key, keeps its place in a row, sets a failing item aside, sends its messages ten
-to a call, and goes on in the delivery function when its time is up. Where its items come from decides
+Every large job pages by key, keeps its position in a row, goes on past a failing item, sends its messages
+ten to a call, and continues in the delivery function when its time is up. Where its items come from decides
 which of two loops runs it:
 
 |               | `sweeps.Tick.sweep`                        | `walk`, here                                  |
 |---------------|--------------------------------------------|-----------------------------------------------|
 | Its items     | the rows that are due in a lane            | anything with ordered keys                    |
 | For example   | timers, outbox items, runs to purge        | a slot's tenants, an event's waiters          |
-| Its place     | a row that is done has left the lane       | a key, on the row that stands for the job     |
+| Its position  | a row that is done has left the lane       | a key, on the row that stands for the job     |
 | An item fails | it is backed off                           | a later pass comes back for it                |
-| An item kills | a late row is backed off before it is done | after a kill, the place is saved item by item |
+| An item kills | a late row is backed off before it is done | after a kill, each item's position is saved   |
 | It spreads    | in pages, side by side                     | from one invocation to the next               |
 
 They nest. A `Job` is a row in a lane, so a sweep finds it again after any crash; and a walk whose items
@@ -43,9 +43,9 @@ _FIRST_PAUSE_MS = 2 * SECOND
 
 
 class Job(Row):
-    """A row that is due for as long as its work is unfinished, and holds the place of its walk."""
+    """A row that is due for as long as its work is unfinished, and holds the position of its walk."""
 
-    place = optional(UnicodeAttribute(attr_name="position"))
+    position = optional(UnicodeAttribute())
     """The key of the last item that this pass has dealt with."""
     again_after = optional(UnicodeAttribute())
     """The key before this pass's first failure, where the next pass begins. Empty for the very start."""
@@ -53,9 +53,9 @@ class Job(Row):
     """How many passes have left an item undone."""
 
 
-def forget_place() -> list[Action]:
+def forget_position() -> list[Action]:
     """For the write that ends a walk, if its row stays."""
-    return [Job.place.remove(), Job.again_after.remove(), Job.passes.remove()]
+    return [Job.position.remove(), Job.again_after.remove(), Job.passes.remove()]
 
 
 def walk(
@@ -73,47 +73,48 @@ def walk(
     DEFERRED: another invocation goes on, as time ran out or the row changed.
     FAILED: all but those that raised are done. The row is due again after a pause, for another pass.
 
-    Saving the place is a change of `job`, with the actions `saving`, if this copy of it is current.
+    Saving the position is a change of `job`, with the actions `saving`, if this copy of it is current.
     """
     lane = due.lane_of(job)
     assert lane, "A job is due until it is done."
-    place, again_after = job.place or "", job.again_after
+    position, again_after = job.position or "", job.again_after
     # The last invocation saved nothing, or this pass begins at a failure: the first page may hold a killer.
-    wary = queues.PAGE_ROWS if job.resends or job.passes else 0
+    items_to_save_singly = queues.PAGE_ROWS if job.resends or job.passes else 0
 
-    def save(place: str, again_after: str | None, at_ms: int, *actions: Action) -> bool:
-        places = assign(Job.place, place or None), assign(Job.again_after, again_after)
-        return job.change([*places, *due.at(job, lane, at_ms), *actions, *saving], job.unchanged)
+    def save(position: str, again_after: str | None, at_ms: int, *actions: Action) -> bool:
+        positions = assign(Job.position, position or None), assign(Job.again_after, again_after)
+        return job.change([*positions, *due.at(job, lane, at_ms), *actions, *saving], job.unchanged)
 
     def attempt(entry: tuple[str, T]) -> bool:
         try:
             do(entry[1])
         except Exception as error:
-            telemetry.log_failure("an item of a job failed, and is set aside", error)
+            telemetry.log_failure("an item of a job failed, and is left for the next pass", error)
             return False
         return True
 
-    entries, unsaved, begun = iter(items_after(place)), 0, False
+    entries, unsaved, begun = iter(items_after(position)), 0, False
     with queues.batching(rt):
-        while group := list(islice(entries, 1 if wary else concurrency)):
+        while group := list(islice(entries, 1 if items_to_save_singly else concurrency)):
             if begun and rt.deadline.near:
-                if save(place, again_after, rt.now()):
+                if save(position, again_after, rt.now()):
                     queues.hand_over(rt, lane, [due.hit_for(job)])
                 return Outcome.DEFERRED
-            if wary:
+            if items_to_save_singly:
                 # Stored as if it had failed, so that if it kills this invocation the next goes on behind it.
-                ours = save(group[0][0], place if again_after is None else again_after, rt.resend_at())
-                wary, unsaved = wary - 1, 0
+                before = position if again_after is None else again_after
+                ours = save(group[0][0], before, rt.resend_at())
+                items_to_save_singly, unsaved = items_to_save_singly - 1, 0
             elif unsaved >= queues.PAGE_ROWS:
-                ours, unsaved = save(place, again_after, rt.resend_at()), 0
+                ours, unsaved = save(position, again_after, rt.resend_at()), 0
             else:
                 ours = True
             if not ours:
                 return Outcome.DEFERRED
             for (key, _), done in zip(group, rt.concurrently(attempt, group, concurrency), strict=True):
                 if again_after is None and not done:
-                    again_after = place
-                place = key
+                    again_after = position
+                position = key
             unsaved, begun = unsaved + len(group), True
     if again_after is None:
         return Outcome.DELIVERED

@@ -16,7 +16,7 @@ from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Batch, Hit
 from earmark.storage.rows import Key, Row
-from earmark.tenants import marks
+from earmark.tenants import closed_ids
 
 ROWS_IN_PLACE = 200
 """A sweep that spreads does about this many rows itself. Fewer are not worth another invocation."""
@@ -108,7 +108,7 @@ class Tick:
                 queues.hand_over(rt, sweep.lane, _hits(batches))
 
     def end(self, rt: Runtime) -> dict[str, float]:
-        """Try the rows that were set aside before, and report. They come last, as one may be a killer."""
+        """Try the rows that were backed off before, and report. They come last, as one may be a killer."""
         for second_try in self._second_tries:
             second_try(rt)
             if rt.deadline.near:
@@ -183,21 +183,21 @@ def _hits(batches: Iterator[Batch]) -> Iterator[Hit]:
 
 def _attempt(rt: Runtime, sweep: Sweep, row: Row) -> tuple[Outcome, int]:
     """Process one row. Returns what came of it, and since when it had been waiting."""
-    now, set_aside_before, backed_off = rt.now(), bool(row.resends), False
+    now, tried_before, backed_off = rt.now(), bool(row.resends), False
     since_ms = now
     try:
-        if marks.is_marked(rt, row.tenant):
+        if closed_ids.is_closed(rt, row.tenant):
             due.clear(row)
             return Outcome.ORPHANED, since_ms
         since_ms = sweep.overdue_since(row)
-        if sweep.spreads and (set_aside_before or (is_late(rt, row) and sweep.may_be_begun(row))):
+        if sweep.spreads and (tried_before or (is_late(rt, row) and sweep.may_be_begun(row))):
             backed_off = due.back_off(row, now, rt.settings.resend_after_ms)
         return sweep.process(rt, row), since_ms
     except Exception as error:
         _log(error)
     with suppress(Exception):
         backed_off = backed_off or due.back_off(row, rt.now(), rt.settings.resend_after_ms)
-        if sweep.spreads and backed_off and not set_aside_before:  # The first retry waits for no tick.
+        if sweep.spreads and backed_off and not tried_before:  # The first retry waits for no tick.
             queues.hand_over(rt, sweep.lane, [due.hit_for(row)])
     return Outcome.FAILED, since_ms
 

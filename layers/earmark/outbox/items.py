@@ -112,5 +112,5 @@ def _item(rt: Runtime, pk: str, sk: str, command: Command | Encoded, folder: str
         pk, sk, kind=kind and str(kind), command=payloads.store(pk, data, folder=folder), created_at=rt.now()
     )
     item.trace = rt.catalog.tracer.current()
-    due.mark(item, Lane.OUTBOX, rt.resend_at(item.created_at))
+    due.enter(item, Lane.OUTBOX, rt.resend_at(item.created_at))
     return item

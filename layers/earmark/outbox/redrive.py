@@ -32,7 +32,7 @@ def replay_dead_letter(rt: Runtime, tenant: str, letter_id: str) -> None:
             if isinstance(content, dict) and content.get("event_type") == webhooks.RUN_TASK:
                 _refuse_if_closed(rt, tenant, content["payload"]["taskId"])
             item = items.standalone(rt, tenant, stored)
-            _mark_replayed(rt, letter, Transaction().create(item))
+            _record_replay(rt, letter, Transaction().create(item))
             delivery.enqueue(rt, item)
         case Source.EVENT:
             draft = queued_events.Draft(
@@ -47,12 +47,12 @@ def replay_dead_letter(rt: Runtime, tenant: str, letter_id: str) -> None:
                 from_handler=content.get("fromHandler"),
             )
             event = queued_events.compose(rt, tenant, draft)
-            _mark_replayed(rt, letter, queued_events.storing(rt, event))
+            _record_replay(rt, letter, queued_events.storing(rt, event))
             accepting.match_now(rt, event)
         case Source.QUEUE:
             queue = WAKE_QUEUE if content["queue"] == WAKE_QUEUE.name else DELIVERY_QUEUE
             queues.send_again(rt, queue, messages.subject_of(content["body"]) or tenant, content["body"])
-            _mark_replayed(rt, letter, Transaction())
+            _record_replay(rt, letter, Transaction())
 
 
 def _refuse_if_closed(rt: Runtime, tenant: str, task_id: str) -> None:
@@ -67,8 +67,8 @@ def _refuse_if_closed(rt: Runtime, tenant: str, task_id: str) -> None:
         raise Conflict(detail, code="task_closed")
 
 
-def _mark_replayed(rt: Runtime, letter: DeadLetter, work: Transaction) -> None:
-    """Mark a letter in one transaction with its new work, so that the work is neither lost nor doubled."""
+def _record_replay(rt: Runtime, letter: DeadLetter, work: Transaction) -> None:
+    """In one transaction with the letter's new work, so that the work is neither lost nor doubled."""
     actions = [DeadLetter.replayed_at.set(rt.now()), *listings.leave()]
     if not work.change(letter, actions, DeadLetter.replayed_at.does_not_exist()).commit():
         raise _already_replayed()

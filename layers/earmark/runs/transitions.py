@@ -109,7 +109,7 @@ def draft(rt: Runtime, tenant: str, request: Start) -> Head:
     )
     if request.parent:
         head.parent_pk, head.parent_sk = request.parent
-    due.mark(head, Lane.RESUME, rt.resend_at())
+    due.enter(head, Lane.RESUME, rt.resend_at())
     suffix = heads.CHILD_SUFFIX if request.parent else ""
     listings.enter(head, heads.listing(tenant), listings.by_time(head, now) + suffix)
     return head

@@ -11,7 +11,7 @@ from earmark.storage.due import Lane
 
 
 class Cursor(Job, discriminator="schedule-cursor"):
-    """Every slot up to `done_at` is dealt with; of `slot_at`, every target up to the job's place."""
+    """Every slot up to `done_at` is dealt with; of `slot_at`, every target up to the job's position."""
 
     done_at = IntegerAttribute()
     slot_at = optional(IntegerAttribute())
@@ -26,7 +26,7 @@ class Cursor(Job, discriminator="schedule-cursor"):
     def wait_for_slot(self, timing: Timing) -> None:
         """Make a row that is not stored yet due at its next slot."""
         if at_ms := self.slot_at or next_slot(timing, self.done_at):
-            due.mark(self, Lane.SCHEDULE, at_ms)
+            due.enter(self, Lane.SCHEDULE, at_ms)
 
     def done_up_to(self, timing: Timing, done_at: int) -> list[Action]:
         at_ms = next_slot(timing, done_at)

@@ -30,7 +30,7 @@ from earmark.storage import due
 from earmark.storage.attributes import IntegerAttribute
 from earmark.storage.due import Lane
 from earmark.storage.rows import SYSTEM, Key
-from earmark.tenants import directory, marks
+from earmark.tenants import closed_ids, directory
 from earmark.values import jsontext
 
 TARGETS_IN_A_ROW = 50
@@ -111,7 +111,7 @@ def fire(rt: Runtime, cursor: Cursor) -> Outcome:
     for slot_at in pending:
         if (outcome := _fire_slot(rt, cursor, schedule, slot_at)) is not Outcome.DELIVERED:
             return outcome
-        done = [*cursor.done_up_to(schedule, slot_at), Cursor.slot_at.remove(), *jobs.forget_place()]
+        done = [*cursor.done_up_to(schedule, slot_at), Cursor.slot_at.remove(), *jobs.forget_position()]
         if not cursor.change(done, cursor.unchanged) or rt.deadline.near:
             break
     return Outcome.DELIVERED
@@ -132,11 +132,11 @@ def start_stored(rt: Runtime, starts: Starts) -> Outcome:
         starts.remove()
     elif outcome is Outcome.FAILED and not starts.vanished:
         # Only what is left stays named, or a tenant's ids could outlive its erasure here.
-        done_up_to = (starts.place or "") if starts.again_after is None else starts.again_after
+        done_up_to = (starts.position or "") if starts.again_after is None else starts.again_after
         left = [target for target in targets if target.key > done_up_to and target not in done]
         actions: list[Action] = [
             Starts.targets.set(json.dumps(left)),
-            Starts.place.remove(),
+            Starts.position.remove(),
             Starts.again_after.remove(),
         ]
         # A run that is late matters, so one that fails without killing is tried at every tick of that day.
@@ -182,7 +182,7 @@ def _put_back(rt: Runtime, schedule: ScheduleSpec, cursor: Cursor) -> bool:
     since = _deployed_at(rt)
     actions = [*cursor.done_up_to(schedule, max(cursor.done_at, since)), Cursor.removed.remove()]
     if cursor.slot_at and cursor.slot_at <= since:
-        actions += [Cursor.slot_at.remove(), *jobs.forget_place()]
+        actions += [Cursor.slot_at.remove(), *jobs.forget_position()]
     return cursor.change(actions, cursor.unchanged)
 
 
@@ -200,7 +200,7 @@ def _retire(rt: Runtime, cursor: Cursor) -> Outcome:
     if (cursor.resends or 0) < _PAUSES_BEFORE_RETIRING:
         due.back_off(cursor, rt.now(), MINUTE)
     else:
-        cursor.change([*due.never(), Cursor.slot_at.remove(), *jobs.forget_place()], cursor.unchanged)
+        cursor.change([*due.never(), Cursor.slot_at.remove(), *jobs.forget_position()], cursor.unchanged)
     return Outcome.ORPHANED
 
 
@@ -230,8 +230,8 @@ def _fire_slot(rt: Runtime, cursor: Cursor, schedule: ScheduleSpec, slot_at: int
             try:
                 return _start(rt, starts, part[0])
             except Exception as error:
-                telemetry.log_failure(f"a scheduled run of {schedule.workflow} is set aside", error)
-        due.mark(starts, Lane.SCHEDULE, rt.now())
+                telemetry.log_failure(f"a scheduled run of {schedule.workflow} could not be started", error)
+        due.enter(starts, Lane.SCHEDULE, rt.now())
         starts.create()
         return queues.hand_over(rt, Lane.SCHEDULE, [due.hit_for(starts)])
 
@@ -249,7 +249,7 @@ def _targets(rt: Runtime, schedule: ScheduleSpec, after: str) -> Iterator[Target
 
 def _start(rt: Runtime, starts: Starts, target: Target) -> None:
     _, tenant, environment, connection_id = target
-    if marks.is_marked(rt, tenant):
+    if closed_ids.is_closed(rt, tenant):
         return
     if connection_id is None:
         directory.enter(rt, tenant)

@@ -54,7 +54,7 @@ def hit_for(row: Row) -> Hit:
     return Hit(row.due_at or 0, row.pk, row.sk)
 
 
-def mark(row: Row, lane: str, at_ms: int) -> None:
+def enter(row: Row, lane: str, at_ms: int) -> None:
     """Make a row due that is not stored yet."""
     row.due_shard, row.due_at = f"{lane}/{row.shard}", at_ms
 

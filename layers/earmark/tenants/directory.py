@@ -69,7 +69,7 @@ def following(rt: Runtime, after: str, count: int) -> list[str]:
 
 
 def _finish_census(rt: Runtime) -> None:
-    """Go on with the census. If one request is too short for it, save the place and refuse."""
+    """Go on with the census. If one request is too short for it, save its position and refuse."""
     census = Census(f"{SYSTEM}/census", "census")
     if not census.reload():
         census.create()
@@ -77,7 +77,7 @@ def _finish_census(rt: Runtime) -> None:
         table, index = _CENSUS[census.stage]
         items, after = next(scans.pages(table, index=index, after=census.after))
         _enter_all(rt, {tenant_of(item["pk"]["S"]) for item in items} - {SYSTEM})
-        # If another request has moved on meanwhile, this one continues from that one's place.
+        # If another request has moved on meanwhile, this one continues from that one's position.
         moved = [assign(Census.after, after), Census.stage.set(census.stage + (after is None))]
         census.change(moved, census.unchanged)
         if rt.deadline.near and census.stage < len(_CENSUS):

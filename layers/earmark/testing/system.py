@@ -16,7 +16,7 @@ from earmark.core import resources
 from earmark.core.errors import ConfigurationError, Refusal
 from earmark.declarations.catalog import Catalog
 from earmark.runs import task_tokens
-from earmark.tenants import api_keys, marks
+from earmark.tenants import api_keys, closed_ids
 from earmark.tenants.api_keys import Permission
 from earmark.testing import events
 from earmark.testing.calls import Killed
@@ -62,7 +62,7 @@ class System(Deployment):
             if wanted not in self._keys:
                 self._keys[wanted] = api_keys.create(self.runtime, wanted[0], granted)[1]
                 if wanted[0]:
-                    marks.lift(self.runtime, wanted[0])
+                    closed_ids.reopen(self.runtime, wanted[0])
             return self._keys[wanted]
 
     def request(

@@ -31,7 +31,7 @@ from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Lane
 from earmark.storage.rows import Row
-from earmark.tenants import marks
+from earmark.tenants import closed_ids
 from earmark.worker import crashes, ending, spans, tidying
 
 
@@ -41,7 +41,7 @@ def handle_batch(rt: Runtime, event: Mapping[str, Any]) -> dict[str, Any]:
 
 def _handle(rt: Runtime, record: batches.Record) -> None:
     message = received.message_in(record)
-    if marks.is_marked(rt, message.tenant):
+    if closed_ids.is_closed(rt, message.tenant):
         return
     with (
         telemetry.bound(tenant_id=message.tenant),

@@ -10,7 +10,7 @@ from earmark.core.errors import Conflict, NotFound
 from earmark.runtime import Runtime
 from earmark.storage import listings
 from earmark.telemetry import log
-from earmark.tenants import api_keys, directory, marks
+from earmark.tenants import api_keys, closed_ids, directory
 from earmark.tenants.api_keys import ApiKey, Permission
 
 routes = Routes("Tenants")
@@ -53,7 +53,7 @@ def create_key(request: Request, body: KeyRequest) -> NewKey:
 
     The answer has the key itself, this once. It opens an erased tenant's id again; 409 during the erasure.
     """
-    if not marks.lift(request.rt, request.path["id"]):
+    if not closed_ids.reopen(request.rt, request.path["id"]):
         raise Conflict(
             "The tenant is being erased. Its id can be used again once that is done.", code="erasing"
         )
@@ -88,7 +88,7 @@ def _known(request: Request) -> str:
 
 
 def _described(rt: Runtime, ids: list[str]) -> list[Tenant]:
-    erasing = marks.under_way()
+    erasing = closed_ids.being_erased()
     return [
         Tenant(id=tenant, state="Erasing" if tenant in erasing else "Active", backlog=waiting)
         for tenant, waiting in zip(ids, stats.of(rt, ids), strict=True)

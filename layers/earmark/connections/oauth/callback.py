@@ -20,7 +20,7 @@ from earmark.core.errors import Conflict, Refusal, Unavailable
 from earmark.declarations.providers import CALLBACK_PATH, OAuthProvider
 from earmark.runtime import Runtime
 from earmark.storage.rows import Contention
-from earmark.tenants import marks
+from earmark.tenants import closed_ids
 
 # A redirect without a code, by outcome. The provider's own text is never shown.
 _NO_CODE = {
@@ -46,7 +46,7 @@ def open_flow(
     rt: Runtime, redirect: Redirect, *, tenant: str | None = None, path: str | None = None
 ) -> "Flow":
     """Find the state's flow. `tenant` is the API key's, and `path` is where a browser arrived."""
-    if (found := authorization.find(redirect.state)) and not marks.is_marked(rt, found[0].tenant):
+    if (found := authorization.find(redirect.state)) and not closed_ids.is_closed(rt, found[0].tenant):
         address, pending = found
         own_path = f"{CALLBACK_PATH}/{pending.provider}"
         # A provider with a path of its own is not taken on the shared one, where others' codes arrive.

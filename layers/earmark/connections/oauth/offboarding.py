@@ -1,6 +1,6 @@
 """Disconnecting, which takes effect at once. The reconciler then revokes and erases the tokens.
 
-A disconnect marks a range of generations for revocation, from the current one through any that a running
+A disconnect lists a range of generations for revocation, from the current one through any that a running
 refresh may still stage. The range survives a reconnect, whose generations are all above it.
 """
 

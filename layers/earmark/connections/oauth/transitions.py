@@ -21,7 +21,7 @@ def may_publish(row: ConnectionRow, number: int, now_ms: int) -> bool:
 def publish(rt: Runtime, row: ConnectionRow, generation: Generation) -> None:
     row.generation, row.status = generation.number, Status.ACTIVE
     if generation.rotated:
-        row.mark_import_spent()
+        row.record_import_spent()
     row.cleanup_at = row.cleanup_at or rt.now() + rt.settings.writer_lifetime_ms
     row.phase = row.call_started_at = row.unknown_since = row.report_at = row.error_code = None
     row.refused_since = None

@@ -1,6 +1,6 @@
 """Revoking a disconnected connection's tokens at the provider, and then erasing them.
 
-The range of generations that the disconnect marked shrinks as they are revoked. Nothing in it is erased.
+The range of generations that the disconnect listed shrinks as they are revoked. Nothing in it is erased.
 The consents that reconnects replaced come after that range, so that none can delay the latest one.
 """
 

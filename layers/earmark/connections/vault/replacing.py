@@ -32,11 +32,11 @@ def keep_for_revocation(rt: Runtime, row: ConnectionRow, next_provider: str | No
     row.replaced = (*row.replaced, consent)
     forget_expired(row, rt.now())
     kept = list(row.replaced)
-    # Those that a disconnect has marked already are about to go.
-    unmarked = [one for one in kept if one.last > row.revoke_through]
-    if len(unmarked) > MOST_KEPT:
-        kept.remove(unmarked[0])
-        unmarked[1].earlier_lost = True
+    # Those that a disconnect has listed already are about to go.
+    unlisted = [one for one in kept if one.last > row.revoke_through]
+    if len(unlisted) > MOST_KEPT:
+        kept.remove(unlisted[0])
+        unlisted[1].earlier_lost = True
     row.replaced = tuple(kept)
 
 
@@ -60,7 +60,7 @@ def client_to_keep(
 def forget_expired(row: ConnectionRow, now_ms: int) -> None:
     """Drop the replaced consents that have ended by themselves, so that cleanup erases their secrets.
 
-    Those that a disconnect has marked are left to it.
+    Those that a disconnect has listed are left to it.
     """
     row.replaced = tuple(
         one

@@ -81,7 +81,7 @@ class BookmarkFuture(OperationFuture):
         history = self.replay.history
         row.deadline = tasks.deadline_of(row, rt.now())
         if row.deadline is not None:
-            due.mark(row, Lane.TIMER, row.deadline)
+            due.enter(row, Lane.TIMER, row.deadline)
         staged = items.stage(rt, row, commands) if commands else []
         marker = row.marker = staged[0].marker if staged else None
         row.create()
