@@ -12,7 +12,9 @@ from earmark.core.errors import Invalid, Refusal, TooLarge
 
 _TOO_DEEP = f"The JSON is nested more than {bounds.NESTING_LEVELS} levels deep."
 _CONTAINERS = (dict, list)
+_SEQUENCES = (list, tuple)
 _ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
+_DIGEST_ENCODER = json.JSONEncoder(separators=(",", ":"), sort_keys=True)
 
 
 class Number(float):
@@ -70,7 +72,7 @@ def dump_with_digits(value: Any, convert: Callable[[Any], Any]) -> bytes:
 
 def digest(*parts: Any) -> str:
     """96 bits that are equal for equal JSON values: key order aside, and 1.0 being 1."""
-    text = json.dumps(_whole_numbers(parts), separators=(",", ":"), sort_keys=True)
+    text = _DIGEST_ENCODER.encode(_whole_numbers(parts))
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
@@ -80,9 +82,11 @@ def check_digestible(value: Any) -> None:
 
 
 def _whole_numbers(value: Any) -> Any:
+    if type(value) in (str, int):
+        return value
     if isinstance(value, dict):
         return {key: _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, _SEQUENCES):
         return [_whole_numbers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 

@@ -219,6 +219,9 @@ class Codec(Generic[T]):
         with self._writing:
             data = fingerprints.written(self._serializer(as_pydantic), value)
         with self._storing:
+            if parts.equal(value, data):  # It is JSON already, so it has no default and no set.
+                jsontext.check_digestible(data)
+                return [data, data]
             of = partial(fingerprints.given, value, data, only_declared=only_declared)
             readings = [of(with_fixed_defaults=kept) for kept in (False, True)]
             jsontext.check_digestible(readings)
