@@ -76,10 +76,12 @@ class Ledger:
         assert bookmark.child_id is not None, f"The {_label(bookmark)} is not a child."
         return self.latest.get(heads.partition_key(bookmark.tenant, bookmark.child_id))
 
-    def expect_unchanged(self, label: str, value: Any) -> None:
-        """Check that `value` equals the first value that was reported under `label` (G2)."""
+    def expect_unchanged(self, label: str, value: Any, guarantee: str = "G2") -> None:
+        """Check that `value` equals the first value that was reported under `label`."""
         first = self._seen.setdefault(label, value)
-        self._recorder.expect(first == value, "G2", f"{label} was {first!r:.200}, and is now {value!r:.200}.")
+        self._recorder.expect(
+            first == value, guarantee, f"{label} was {first!r:.200}, and is now {value!r:.200}."
+        )
 
     def step_began(self, label: str, idempotency_key: str) -> int:
         """Check that a step may run and has its own idempotency key (G4). Return the execution's number.
