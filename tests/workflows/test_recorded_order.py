@@ -111,3 +111,30 @@ def test_a_step_that_a_deploy_inserts_changes_neither_a_winner_nor_the_order(rig
     rig.answer("0 ['reply', 'nap']")
     rig.answer("end")
     assert (rig.output(run), rig.ran) == ([0, ["reply", "nap"]], {"audit": 1})
+
+
+def test_a_new_outcome_does_not_overtake_a_branch_that_is_at_an_inserted_step(rig):
+    def code(with_audit):
+        def body(ctx):
+            seen = []
+
+            def twice(ctx):
+                seen.append(ctx.task(ask, "first").result())
+                if with_audit:
+                    ctx.step(work, "audit")
+                seen.append(ctx.task(ask, "second").result())
+
+            ctx.all(
+                ctx.branch("a", twice),
+                ctx.branch("b", lambda ctx: seen.append(ctx.task(ask, "new").result())),
+            )
+            return seen
+
+        return body
+
+    run = rig.run(code(with_audit=False))
+    for name in ("first", "second"):
+        rig.complete(next(task for task in rig.tasks() if task.payload == name), name)
+    rig.body = code(with_audit=True)
+    rig.complete(next(task for task in rig.tasks() if task.payload == "new"), "new")
+    assert rig.output(run) == ["first", "second", "new"]

@@ -40,20 +40,23 @@ class Order:
             if operation.outcome.after == self._last and operation not in self._next:
                 self._next.append(operation)
 
-    def place_for(self, operation: Operation) -> str | None:
-        """`Closed.after` for an operation that closes now."""
-        return self._last if operation.opening.inserted and not self.is_caught_up else None
+    def place_for(self, step: Operation) -> str | None:
+        """`Closed.after` for a step that closes now. Its branch may have later outcomes to come to."""
+        return self._last if step.opening.inserted else None
 
     def deliver(self, *, held_before: int = 0) -> bool:
-        """Give the workflow its next outcome. False if there is none, or it lies before `held_before`."""
+        """Give the workflow its next outcome. False if there is none, or its opening is held."""
         operation = next((each for each in reversed(self._next) if each.key in self._expected), None)
         if operation:
             self._next.remove(operation)
-        elif (earliest := self._earliest()) is None or earliest[0] < held_before:
-            return False
+            following = self._earliest()
+            has_more_to_replay = following is not None and following[0] < self._first_new
+        elif (earliest := self._earliest()) and self._journal.operations[earliest[1]].position >= held_before:
+            operation, has_more_to_replay = self._journal.operations[earliest[1]], False
         else:
-            operation = self._journal.operations[earliest[1]]
-        self._last, self.is_replaying = operation.key, operation.outcome_position < self._first_new
+            return False
+        self._last = operation.key
+        self.is_replaying = has_more_to_replay or operation.outcome_position < self._first_new
         self._next += self._journal.followers.get(operation.key, ())
         self._expected.pop(operation.key)()
         return True

@@ -81,7 +81,7 @@ class Pool:
         return any(not attempt.returned for attempt in (self.overran | self.under_way).values())
 
     def holds_back(self) -> int:
-        """The position before which no outcome is delivered, until the inserted steps have theirs."""
+        """No operation from before this position gets its outcome, until the inserted steps have theirs."""
         if not self._inserted:
             return 0
         return max((step.operation.position for step in self._inserted if step.keeps_its_place), default=0)
