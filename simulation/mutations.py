@@ -27,7 +27,7 @@ _INTERLEAVING_TESTS = (
     "tests/workflows/test_restart_and_purge.py::test_a_purge_waits_for_committed_commands",
     "tests/simulation/test_findings.py::test_a_transaction_that_was_in_progress_is_not_taken_for_lost",
     "tests/workflows/test_restart_and_purge.py::test_a_run_cannot_be_retried_once_its_purge_has_begun",
-    "tests/workflows/test_child_starts.py",
+    "tests/simulation/test_accepting_events.py",
     "tests/simulation/test_orderings.py",
     "tests/limits/test_races.py",
     "tests/observing/test_progress.py::test_the_last_report_is_kept_through_a_kill_at_any_call",

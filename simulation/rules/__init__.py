@@ -1,13 +1,19 @@
 """The ordering rules and the guarantees, each with one or more edits of the engine's source that break it."""
 
-from simulation.rules import connections, neighbours, orderings, runs
+from simulation.rules import connections, journal, neighbours, orderings, runs
 from simulation.rules.mutation import Mutation, before
 
-MUTATIONS = (*orderings.MUTATIONS, *runs.MUTATIONS, *neighbours.MUTATIONS, *connections.MUTATIONS)
+MUTATIONS = (
+    *orderings.MUTATIONS,
+    *journal.MUTATIONS,
+    *runs.MUTATIONS,
+    *neighbours.MUTATIONS,
+    *connections.MUTATIONS,
+)
 
-_WAKE = "    wake = Wake.model_validate_json(record.body)"
+_WAKE = "    message = received.message_in(record)"
 CONTROLS = tuple(
-    Mutation(f"control-{name}", broken, "racing", "workflows/worker.py", before(_WAKE, line))
+    Mutation(f"control-{name}", broken, "racing", "worker/wakes.py", before(_WAKE, line))
     for name, broken, line in (
         ("nothing", "Nothing changes", "    pass"),
         ("syntax", "The worker cannot be imported", "    this is no Python"),

@@ -1,4 +1,4 @@
-"""The orderings that docs/architecture.md numbers."""
+"""The order of the writes to bookmarks, outbox items, events and heads. Those of one number share a rule."""
 
 from simulation.rules.mutation import Mutation, before
 
@@ -8,18 +8,18 @@ MUTATIONS = (
         "A closed bookmark is made due by a second write",
         "rivals",
         "bookmarks/closing.py",
-        {"closed + needs_wake(rt, bookmark)": "closed + due.never()"}
+        {"*need, *extra]": "*due.never(), *extra]"}
         | before(
-            "    if due.lane_of(bookmark) == Lane.RESUME and not by_worker:\n",
-            "    bookmark.amend(needs_wake(rt, bookmark), bookmark.unchanged)",
+            "            after_close(rt, bookmark)\n            return True",
+            "            bookmark.amend(need, bookmark.unchanged)",
         ),
     ),
     Mutation(
         "1b",
         "The worker clears `due` before the replay",
         "rivals",
-        "workflows/worker.py",
-        before("    try:\n        _advance(", "    [due.clear(row) for row in replay.journal.needs]"),
+        "worker/wakes.py",
+        before("    _deliver_untried(rt, history)\n", "    tidying.clear_needs(rt, history)"),
     ),
     Mutation(
         "2a",
@@ -33,52 +33,42 @@ MUTATIONS = (
     ),
     Mutation(
         "2b",
-        "A bookmark that was not read is closed whatever its state",
+        "An answer closes a bookmark whatever has become of it since it was read",
         "rivals",
         "bookmarks/closing.py",
-        {"condition & as_guessed & readable": "as_guessed & readable"},
+        {"bookmark.change(actions, as_it_waits & in_time)": "bookmark.change(actions, in_time)"},
     ),
     Mutation(
         "3a",
-        "A worker suspends a run without checking that it is still running",
+        "An append has no condition",
         "racing",
-        "runs/transitions.py",
-        {"actions, head.still_current & as_read, along)": "actions, Head.pk.exists(), along)"},
+        "runs/log.py",
+        {"self.fence & head.unchanged if unless_requested else self.fence": "Head.pk.exists()"},
     ),
     Mutation(
         "3b",
-        "The head's `due` is cleared whatever its version",
+        "A run is suspended over a request that is on its head",
         "fanning_out",
-        "runs/transitions.py",
-        {"actions, head.still_current & as_read, along)": "actions, head.still_current, along)"},
+        "runs/log.py",
+        {"self.fence & head.unchanged if unless_requested else self.fence": "self.fence"},
     ),
     Mutation(
         "4a",
         "Every attempt to stage a command uses one marker",
         "rivals",
         "outbox/items.py",
-        {"marker = rt.new_id()": "marker = owner.key + str(on_cancel)"},
+        {"marker = rt.new_id()": "marker = owner.sk[-6:] + str(on_cancel)"},
     ),
     Mutation(
         "4b",
         "An item whose owner is missing is an orphan at once",
         "restarting",
         "outbox/items.py",
-        {"return CommitStatus.UNDECIDED": "return CommitStatus.ORPHAN"},
-    ),
-    Mutation(
-        "4c",
-        "A replay does not look for a child whose start was left unmade",
-        "fanning_out",
-        "workflows/child_starts.py",
-        {"if self._label(len(self._found)) == self._recorded:": "if True:"},
-    ),
-    Mutation(
-        "4d",
-        "A child's start that fails gets no item",
-        "fanning_out",
-        "outbox/delivery.py",
-        {"_record_failure(rt, items.committed_by(rt, owner, command), _explained(error))": "pass"},
+        {
+            "not owner.closed):\n        return CommitStatus.UNDECIDED": (
+                "not owner.closed):\n        return CommitStatus.ORPHAN"
+            ),
+        },
     ),
     Mutation(
         "5a",
@@ -101,21 +91,23 @@ MUTATIONS = (
         "6a",
         "A wait takes a kept event, and the event is removed by a second write",
         "broadcasting",
-        "bookmarks/inbox.py",
+        "events/handing.py",
         {
-            "offers.taking(rt, event, transaction, wait.pk).commit()": (
-                "transaction.commit() and offers.taking(rt, event, type(transaction)(), wait.pk).commit()"
-            )
+            "        won = transaction.change(wait, actions, condition & wait.unchanged).commit()\n": (
+                "        won = Transaction().change(wait, actions, condition & wait.unchanged).commit()\n"
+                "        won and transaction.commit()\n"
+            ),
         },
     ),
     Mutation(
         "6b",
         "A new wait looks for events before it enters the mailbox",
         "broadcasting",
-        "bookmarks/inbox.py",
+        "events/handing.py",
         {
-            "            mailboxes.enter(wait)\n": "",
-            "        if ended := ": "        mailboxes.enter(wait)\n        if ended := ",
+            "    mailboxes.enter(wait)\n    fill(rt, wait, by_worker=True)\n": (
+                "    fill(rt, wait, by_worker=True)\n    mailboxes.enter(wait)\n"
+            ),
         },
     ),
     Mutation(
@@ -127,62 +119,37 @@ MUTATIONS = (
     ),
     Mutation(
         "6d",
-        "A wait times out while an event awaits its verdict",
+        "A wait times out though an event came in time",
         "judging",
-        "bookmarks/timers.py",
-        {
-            "matching.match_before_timeout(rt, bookmark)": (
-                "bookmark.amend([Operation.offered.remove()], bookmark.unchanged)"
-            )
-        },
-    ),
-    Mutation(
-        "6e",
-        "An event is concluded before every run has given its verdict",
-        "judging",
-        "bookmarks/offers.py",
-        before("    return any(True for _ in Claim.partition(", "    return False"),
+        "events/deadlines.py",
+        {"bookmark.kind != Kind.EVENT or _serve": "True or _serve"},
     ),
     Mutation(
         "6f",
-        "An event passes by a run whose only wait has an offer",
+        "An event passes by a run whose only wait has one that is unchecked",
         "judging",
-        "bookmarks/targets.py",
-        {"if is_open(wait) and event.suits(wait):": "if is_open(wait) and wait.offered in (None, event.sk):"},
-    ),
-    Mutation(
-        "6g",
-        "An offer takes a wait's due time from its deadline",
-        "judging",
-        "bookmarks/offers.py",
-        {
-            "first and wait.deadline is None and": "first and",
-            "    if wait.deadline is not None:": "    if False:",
-        },
+        "events/handing.py",
+        {"        unchecked = wait if event.suits(wait) else unchecked\n": ""},
     ),
     Mutation(
         "6h",
         "A misfit is dropped without a dead letter",
         "judging",
-        "bookmarks/offers.py",
-        {
-            'elif queued_events.reject(rt, event, "Invalid", detail):': (
-                "elif queued_events.removing(event).commit():"
-            )
-        },
+        "events/checking.py",
+        {'    queued_events.write_letter(rt, event, "Invalid", detail, run=wait.instance_id)\n': ""},
     ),
     Mutation(
         "6i",
         "The worker takes an event whatever its type",
         "judging",
-        "bookmarks/inbox.py",
-        {"if codec.annotation is Any else": "if True else"},
+        "replay/operations/event.py",
+        {"            return self._admit(payload)\n": "            return payload\n"},
     ),
     Mutation(
         "7a",
         "Cancelling a child is tried once",
         "fanning_out",
-        "workflows/ending.py",
+        "outbox/cancelling.py",
         before("        delivery.after_commit(rt, staged)", "        items.remove(staged[0])"),
     ),
     Mutation(
@@ -194,18 +161,25 @@ MUTATIONS = (
     ),
     Mutation(
         "8a",
-        "`first` and `wait` do not record their answer",
+        "`first` and `wait` do not go by their recorded answer",
         "racing",
-        "workflows/joining.py",
-        {"return replay.commit(site, row)": "return row"},
+        "replay/operations/joins.py",
+        {
+            '    future = next(future for future in futures if future.identity == named["key"])\n': (
+                "    with Watch(replay, futures) as watch:\n"
+                "        while not (closed := watch.take_closed()):\n"
+                "            watch.wait(None)\n"
+                "    future = closed[-1]\n"
+            ),
+        },
     ),
     Mutation(
         "8b",
         "Only the replay that records the answer closes the losers",
         "racing",
-        "workflows/operations/race.py",
-        before("    if (row := site.row) is None:", "    fresh = site.row is None")
-        | {"if kind is First else []": "if kind is First and fresh else []"},
+        "replay/operations/joins.py",
+        before("    is_open = site.operation is None and", "    fresh = site.operation is None")
+        | {"if kind is entries.First else []": "if kind is entries.First and fresh else []"},
     ),
     Mutation(
         "9",
@@ -218,22 +192,22 @@ MUTATIONS = (
         "10a",
         "A purge does not deliver committed commands",
         "restarting",
-        "workflows/purge.py",
+        "lifecycle/purge.py",
         {"    if not _deliver(rt,": "    if False and not _deliver(rt,"},
     ),
     Mutation(
         "10b",
         "A purge does not wait for live workers",
         "racing",
-        "workflows/purge.py",
+        "lifecycle/purge.py",
         {"self.last_write_at + rt.settings.writer_lifetime_ms": "0"},
     ),
     Mutation(
         "10c",
         "A purge deletes the head first",
         "rivals",
-        "workflows/purge.py",
-        before("    while batch:", "    _remove_head(rt, head)"),
+        "lifecycle/purge.py",
+        before("    while batch:", "    transitions.remove(rt, head)"),
     ),
     Mutation(
         "10d",
@@ -246,38 +220,48 @@ MUTATIONS = (
         "10e",
         "A run that can be retried is purged without being hidden",
         "failing",
-        "workflows/purge.py",
-        {" and not head.retryable": ""},
+        "lifecycle/purge.py",
+        {"if head.purged_at is None and not transitions.hide(rt, head):": "if False:"},
     ),
     Mutation(
         "11a",
         "A failure's commands are stored after the head",
         "failing",
-        "runs/transitions.py",
+        "replay/writer.py",
         {
-            "transaction.create(row)": "pass",
-            "won = transaction.commit()": "won = transaction.commit(); [row.put() for row in along if won]",
+            "            self._append(rt, actions, unless_requested=True, nearly_last=last)\n": (
+                "            held, self._commands = self._commands, []\n"
+                "            self._append(rt, actions, unless_requested=True, nearly_last=last)\n"
+                "            for command in held:\n"
+                "                item = items.standalone(rt, self._head.tenant, command)\n"
+                "                self._committed.append(item)\n"
+                "                item.put()\n"
+            ),
         },
     ),
     Mutation(
         "11b",
-        "A failure's commands are stored before the head",
+        "A head's commands count without its marker",
         "failing",
-        "runs/transitions.py",
-        {"transaction.create(row)": "row.put()"},
+        "outbox/items.py",
+        {
+            "CommitStatus.COMMITTED if owner.marker == item.marker else CommitStatus.UNDECIDED": (
+                "CommitStatus.COMMITTED"
+            ),
+        },
     ),
     Mutation(
         "11c",
         "A run that a handler's event started starts a handler",
         "failing",
-        "bookmarks/matching.py",
+        "events/matching.py",
         {"from_handler=event.from_handler,": ""},
     ),
     Mutation(
         "11d",
         "A child does not know that its parent has its fault",
         "failing",
-        "workflows/ending.py",
-        {", fault_mark=head.fault_mark)": ")"},
+        "worker/ending.py",
+        {"ended.error, head.fault_id)": "ended.error)"},
     ),
 )

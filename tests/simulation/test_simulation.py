@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from simulation.faults import Fault
-from simulation.mutations import ROOT
+from simulation.mutations import ENGINE, ROOT
 from simulation.recorder import GUARANTEES
+from simulation.rules import CONTROLS, MUTATIONS
 from simulation.scenarios import limits
 from simulation.seed import kill_once, simulate
 
@@ -56,3 +57,8 @@ def test_a_place_is_handed_on_after_a_kill_at_each_aws_call():
             number,
             None,
         )
+
+
+@pytest.mark.parametrize("mutation", (*MUTATIONS, CONTROLS[0]), ids=lambda mutation: mutation.rule)
+def test_each_mutation_still_fits_the_engine(mutation):
+    compile(mutation.apply((ROOT / ENGINE / mutation.path).read_text()), mutation.path, "exec")
