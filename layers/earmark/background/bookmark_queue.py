@@ -10,7 +10,7 @@ from earmark.background import timers
 from earmark.bookmarks.bookmark import Bookmark
 from earmark.core.clock import MINUTE
 from earmark.events import matching
-from earmark.events.queued_events import QueuedEvent
+from earmark.events.queued_events import QueuedEvent, Stage
 from earmark.limits import sweep as limits
 from earmark.messaging import backlogs, queues
 from earmark.messaging.sweeps import Outcome, Sweep, Tick
@@ -51,6 +51,11 @@ def run(rt: Runtime) -> dict[str, float]:
 
 def process(rt: Runtime, row: Row) -> Outcome:
     if isinstance(row, QueuedEvent):
+        if row.stage is Stage.ASSIGNED and row.origin is None:
+            from earmark.upgrade import events  # Here, so that no other event pays for loading it.
+
+            if not events.take_over(rt, row):
+                return Outcome.DEFERRED
         return matching.match(rt, row)
     return timers.fire(rt, row)
 
