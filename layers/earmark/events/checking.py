@@ -29,7 +29,7 @@ def is_taken(wait: Bookmark, journal: Journal) -> bool:
     return bool(wait.unchecked and operation and operation.ended_as(State.COMPLETED))
 
 
-def accept(rt: Runtime, wait: Bookmark, *, stays_due: bool) -> None:
+def accept(rt: Runtime, wait: Bookmark, *, stays_due: bool = False) -> None:
     """The journal has the event, so the wait is no longer a target."""
     if wait.amend([Bookmark.unchecked.remove(), *([] if stays_due else due.never())], wait.unchanged):
         mailboxes.withdraw(wait)
