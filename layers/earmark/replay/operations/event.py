@@ -25,8 +25,8 @@ from earmark.values.codec.encoded import Encoded
 
 class EventFuture(BookmarkFuture):
     def look(self, rt: Runtime | None) -> Closed | None:
-        while rt and self.has_row and (self._must_register or self.row.unchecked):
-            if self._must_register:
+        while rt and self.has_row and (self.must_register or self.row.unchecked):
+            if self.must_register:
                 self.register(rt)
             elif (accepted := self._check(rt)) is not None:
                 self.row.result = self.replay.store(accepted)
@@ -38,7 +38,7 @@ class EventFuture(BookmarkFuture):
     def register(self, rt: Runtime) -> None:
         if self.cancelling:
             self.cancel_row(rt)
-        else:
+        elif self.must_register:
             handing.register(rt, self.row)
 
     def _stop_if_a_rival_has_accepted(self) -> None:
@@ -55,7 +55,7 @@ class EventFuture(BookmarkFuture):
         return outcome
 
     @property
-    def _must_register(self) -> bool:
+    def must_register(self) -> bool:
         return self.row.is_open and not self.row.registered
 
     def _admit(self, payload: Encoded) -> Encoded:
@@ -106,6 +106,8 @@ def start(
     wait = EventFuture(replay, site, codec, correlation_id=correlation_id)
     if not is_made:
         wait.after_commit(partial(_make, correlation_id, timeout_ms, len(open_waits) >= bookmarks.CROWD))
+    elif not wait.operation.closed and wait.must_register:  # Before a later wait takes the oldest event.
+        wait.after_commit(EventFuture.register)
     if not wait.operation.closed:
         open_waits[wait] = None
     return wait
