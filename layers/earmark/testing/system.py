@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from pydantic.alias_generators import to_snake
 from pydantic_core import to_json
 
 from earmark.authoring.app import App
@@ -315,7 +316,7 @@ class System(Deployment):
     ) -> dict[str, Any]:
         """Store a connection, given the fields of its `PUT`, such as `api_key`, or `provider` and tokens."""
         with self._acting(tenant) as client:
-            return json_of(client.connections(environment).put(connection_id, **fields))
+            return json_of(client.connections(environment).put(connection_id, **_in_snake_case(fields)))
 
     def consent(
         self,
@@ -329,10 +330,14 @@ class System(Deployment):
     ) -> Response:
         """Go through the code flow as a browser, and return its last page. `receiver` plays the provider.
 
-        `fields` are those of `Connections.authorize`. `query` is what the provider redirects with, beside
+        `fields` are those of `POST .../authorize`. `query` is what the provider redirects with, beside
         the state: by default a code.
         """
-        url = self._client(tenant).connections(environment).authorize(connection_id, provider, **fields)
+        url = (
+            self._client(tenant)
+            .connections(environment)
+            .authorize(connection_id, provider, **_in_snake_case(fields))
+        )
         asked = dict(parse_qsl(urlsplit(url).query))
         back = {**({"code": "code"} if query is None else query), "state": asked["state"]}
         page = self.request(
@@ -386,6 +391,11 @@ def _name(what: str, named: Named, catalog: Catalog) -> str:
     if name in (catalog.steps if what == "step" else catalog.workflows):
         return str(name)
     raise ConfigurationError(f"{getattr(named, '__name__', named)!r} is not a {what} of this App.")
+
+
+def _in_snake_case(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The API takes a field as `clientId` too."""
+    return {to_snake(name): value for name, value in fields.items()}
 
 
 def _id(task: Task | str) -> str:
