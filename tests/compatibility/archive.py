@@ -15,6 +15,7 @@ from typing import Any
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.kms.models import kms_backends
 
+from earmark import App
 from earmark.core import resources
 from earmark.testing import System, emulator
 from tests.compatibility import frozen_app
@@ -48,13 +49,15 @@ def save(system: System, path: Path, notes: dict[str, Any]) -> None:
 
 
 @contextmanager
-def opened(path: Path, *, with_messages: bool, seed: int = 1) -> Iterator[tuple[System, dict[str, Any]]]:
+def opened(
+    path: Path, app: App = frozen_app.app, *, with_messages: bool, seed: int = 1
+) -> Iterator[tuple[System, dict[str, Any]]]:
     """Today's code on the stored data, from the moment at which it was saved; and the notes.
 
     `seed` must be one that no writer of the data used, or the same random ids would be drawn again.
     """
     head, *lines = [json.loads(line, object_hook=_binary) for line in path.read_text().splitlines()]
-    with System(frozen_app.app, now=datetime.fromisoformat(head["now"]), seed=seed) as system:
+    with System(app, now=datetime.fromisoformat(head["now"]), seed=seed) as system:
         for key_id, material in head["kms"].items():
             key = _kms_keys()[key_id] = copy.copy(_kms_keys()[system.runtime.settings.signing_key_id])
             key.arn, key.id, key.aliases = key.arn.replace(key.id, key_id), key_id, {}
@@ -66,7 +69,7 @@ def opened(path: Path, *, with_messages: bool, seed: int = 1) -> Iterator[tuple[
                 dynamodb.put_item(TableName=table, Item=line["item"])
             elif with_messages:
                 system.queues.add(queues[line["queue"]], *line["message"])
-        system.redeploy(frozen_app.app, **head["settings"])
+        system.redeploy(app, **head["settings"])
         system.receiver = frozen_app.provider
         yield system, head["notes"]
 

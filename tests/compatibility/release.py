@@ -1,6 +1,7 @@
 """The last release, taken from git history for the checks that upgrade from it."""
 
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -25,6 +26,25 @@ class Release:
     def variables(self):
         """The environment variables that make a Python process import the release and not this tree."""
         return {"PYTHONPATH": os.fspath(self.packages)}
+
+    def run(self, module, *arguments):
+        """Run a module of this tree's tests on the release. `archive.py` stays the release's own."""
+        path = Path(*module.split(".")).with_suffix(".py")
+        for file in (ROOT / path.parent).glob("*.py"):
+            if not (copy := self.tree / file.relative_to(ROOT)).exists():
+                copy.parent.mkdir(exist_ok=True)
+                shutil.copy(file, copy)
+        is_the_release = f"import earmark; assert earmark.__file__.startswith({os.fspath(self.packages)!r})"
+        code = f"{is_the_release}; import runpy; runpy.run_module({module!r}, run_name='__main__')"
+        done = subprocess.run(
+            [sys.executable, "-c", code, *map(str, arguments)],
+            cwd=self.tree,
+            env=os.environ | self.variables,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        assert done.returncode == 0, f"The release's process failed:\n{done.stderr[-5000:]}"
 
 
 def install(folder, repository=ROOT):

@@ -9,8 +9,7 @@ from tests.compatibility.restarting_app import app, go_on
 @pytest.fixture(params=["0.1.0", "0.2.0"])
 def system(request):
     path = archive.FOLDER / "restarted" / f"{request.param}.jsonl"
-    with archive.opened(path, with_messages=False) as (system, _):
-        system.redeploy(app)
+    with archive.opened(path, app, with_messages=False) as (system, _):
         yield system
 
 

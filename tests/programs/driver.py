@@ -20,6 +20,7 @@ class Driver:
         self.system, self.program = system, program
         self.is_reading = False
         """Its own reads are spared every mishap."""
+        self.last_request = ""
         self._events = {node["label"]: node for node in nodes_of(program) if node["kind"] == "event"}
 
     def finish(self):
@@ -43,7 +44,8 @@ class Driver:
         for run in self.read("/workflow-instances")["items"]:
             for entry in self.read(f"/workflow-instances/{run['id']}/journal")["items"]:
                 if entry["kind"] == "step" and isinstance(entry.get("result"), str):
-                    world.recorded.append([run["id"], entry["result"].partition(" ")[0]])
+                    step = [run["id"], entry["result"].partition(" ")[0]]
+                    world.recorded += [step] * (step not in world.recorded)
 
     def read(self, path, **params):
         was_reading, self.is_reading = self.is_reading, True
@@ -108,6 +110,7 @@ class Driver:
 
     def _post(self, path, body, **options):
         """Repeats a request that fails. One that comes too late, as a loser's answer may, gets 409 or 410."""
+        self.last_request = path
         for _ in range(_MOST_TRIES):
             reply = self.system.request("POST", path, json=body, **options)
             if reply.status < 500:

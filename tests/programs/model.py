@@ -1,7 +1,7 @@
 """What a program must give, worked out one node after another, with no journal and nothing overlapping.
 
-Each node begins in a round and ends in one. A retried fault and a bad deploy leave no trace here: the run must
-come out as if they had not happened.
+Each node begins in a round and ends in one. A retried fault and a bad deploy leave no trace here: the run
+must come out as if they had not happened.
 """
 
 import heapq
