@@ -38,7 +38,7 @@ def test_so_are_those_of_a_parent_that_restarts_again(system):
 
 
 def test_a_search_that_outlasts_a_request_goes_on_from_its_place(system, monkeypatch):
-    monkeypatch.setattr("earmark.lifecycle.children._SEARCHED_AT_A_TIME", 1)
+    monkeypatch.setattr("earmark.upgrade.children._SEARCHED_AT_A_TIME", 1)
 
     def slow_lists(call, proceed):
         system.clock.skip(seconds=4 * ("IndexName" in call.params))

@@ -10,15 +10,12 @@ from pynamodb.attributes import UnicodeAttribute
 
 from earmark.bookmarks import bookmark
 from earmark.bookmarks.bookmark import Bookmark, Kind
-from earmark.core.errors import Unavailable
-from earmark.runs import heads, transitions
+from earmark.runs import heads
 from earmark.runs.heads import Head
 from earmark.runtime import Runtime
 from earmark.storage import listings
 from earmark.storage.rows import Key, Row, tenant_of
-from earmark.upgrade import unlinked_children
-
-_SEARCHED_AT_A_TIME = 100
+from earmark.upgrade import children as upgrade
 
 Candidate = tuple[str, str]
 """A run's place in the order, and its partition key."""
@@ -71,16 +68,8 @@ def links(parent: Head) -> Iterator[Link]:
 
 
 def link_the_rest(rt: Runtime, parent: Head) -> None:
-    """Link the children that an earlier version did not. The head keeps the place of the search."""
-    while unlinked_children.are_left(parent):
-        found, reached = unlinked_children.search(parent, None, _SEARCHED_AT_A_TIME)
-        for child in Head.find_many([(pk, heads.HEAD) for _, pk in found]):
-            if child.parent_pk == parent.pk:
-                Link(*_link_key(child), child_id=child.id).put()
-        if not transitions.note_linked(parent, reached or heads.ALL_LINKED):
-            return
-        if reached and rt.deadline.near:
-            raise Unavailable("The search for the run's earlier children is not done. Repeat the request.")
+    for child in upgrade.unlinked(rt, parent):
+        Link(*_link_key(child), child_id=child.id).put()
 
 
 def stretch(parent_pk: str, position: str | None, size: int) -> Stretch:
@@ -89,8 +78,7 @@ def stretch(parent_pk: str, position: str | None, size: int) -> Stretch:
     bookmarked = in_journal(parent_pk)
     parent = Head.find(parent_pk, heads.HEAD)
     earlier = [_linked(parent, position, size)] if parent and parent.epoch else []
-    if parent and unlinked_children.are_left(parent):
-        earlier.append(unlinked_children.search(parent, position, size))
+    earlier += [upgrade.search(parent, position, size)] if parent else []
     orders = {pk: order for found, _ in earlier for order, pk in found} | bookmarked
     reached = max((reached for _, reached in earlier if reached), default=None)
     rest = [(order, pk) for pk, order in orders.items() if position is None or order < position]

@@ -18,7 +18,6 @@ HEAD = "head"
 NONCE_CHARACTERS = 12
 CHILD_SUFFIX = "~"
 """Ends a child's order in the list index, which projects nothing else that tells a child from a root."""
-ALL_LINKED = "0"
 
 
 class RunState(StrEnum):
@@ -83,7 +82,7 @@ class Head(Row, discriminator="head"):
     error = payloads.attribute("err")
     cancellation = optional(EnumAttribute(Cancellation, attr_name="cancel"))
     linked_from = optional(UnicodeAttribute(attr_name="links"))
-    """Its children's links outlast a restart from this `order` on: see `lifecycle/children.py`."""
+    """See `upgrade/children.py`."""
     append_id = optional(UnicodeAttribute(attr_name="ai"))
     """That of the latest append to its journal: the fence. Only a run of an earlier format has none."""
     tail = payloads.attribute("log")

@@ -221,7 +221,6 @@ def restarting(rt: Runtime, head: Head, input: Encoded, busy_restarts: int) -> l
         Head.epoch.set(epoch),
         Head.input.set(payloads.store(head.pk, input, folder=heads.incarnation(head.nonce, epoch))),
         assign(Head.busy_restarts, busy_restarts or None),
-        Head.linked_from.set(Head.linked_from | (f"{rt.now() + 1:014d}" if head.epoch else heads.ALL_LINKED)),
         *_entering(RunState.PENDING, rt.now()),
         *due.at(head, Lane.RESUME, rt.resend_at()),
     ]

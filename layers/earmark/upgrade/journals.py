@@ -27,6 +27,7 @@ from earmark.storage import due, payloads
 from earmark.storage.attributes import IntegerAttribute, optional
 from earmark.storage.due import Lane
 from earmark.storage.rows import Row
+from earmark.upgrade import children
 
 _PROGRESS = "blob/progress/latest"
 _TAGS = "blob/tag/"
@@ -90,7 +91,9 @@ class Upgrade:
         Row.remove_many((head.pk, sk) for sk in self._side_rows if sk == _PROGRESS or sk.startswith(_TAGS))
         still_due = due.at(head, Lane.RESUME, rt.resend_at())
         unseen = [Head.unseen.set(self.unseen)] if self.unseen else []
-        return log.append(self.entries, [*still_due, *unseen], unless_requested=True)
+        return log.append(
+            self.entries, [*still_due, *unseen, *children.linking_from_now(rt, head)], unless_requested=True
+        )
 
     def _openings(self) -> Iterator[entries.Opening]:
         begun, taken = {""}, set[tuple[str | None, int]]()
