@@ -20,6 +20,7 @@ from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.due import Lane
 from earmark.storage.rows import Row
+from earmark.upgrade import events as earlier_events
 
 _GRACE_FOR_EACH_WAKE_MS = 100
 _LONGEST_GRACE_MS = 5 * MINUTE
@@ -51,12 +52,7 @@ def run(rt: Runtime) -> dict[str, float]:
 
 def process(rt: Runtime, row: Row) -> Outcome:
     if isinstance(row, QueuedEvent):
-        if row.stage is Stage.ASSIGNED and row.origin is None:
-            from earmark.upgrade import events  # Here, so that no other event pays for loading it.
-
-            if not events.take_over(rt, row):
-                return Outcome.DEFERRED
-        return matching.match(rt, row)
+        return earlier_events.convert(rt, row) or matching.match(rt, row)
     return timers.fire(rt, row)
 
 

@@ -6,6 +6,7 @@ from earmark.bookmarks import closing, mailboxes
 from earmark.bookmarks.bookmark import Bookmark, Kind
 from earmark.events import handing, matching, queued_events
 from earmark.events.queued_events import Stage
+from earmark.messaging import queues
 from earmark.runtime import Runtime
 
 
@@ -20,6 +21,9 @@ def _serve_late_events(rt: Runtime, wait: Bookmark) -> bool:
     queued = queued_events.queued(mailboxes.of(wait)[0])
     for event in takewhile(lambda event: event.in_time_for(wait.deadline), queued):
         if rt.deadline.near:
+            return False
+        if event.awaits_targets:
+            queues.notify(rt, event.pk, event.sk)
             return False
         while event.stage is Stage.FRESH and not event.vanished:
             matching.assign(rt, event)

@@ -42,6 +42,9 @@ def assign(rt: Runtime, event: QueuedEvent) -> Outcome | None:
     runs = {} if event.only_workflow else targets.waiting_runs(event)
     # A wait that has only just begun is owed the events that were here before this one.
     for earlier in list(islice(queued_events.queued(event.pk), _FEW)) if runs else []:
+        if earlier.awaits_targets and earlier.sk < event.sk:
+            queues.notify(rt, event.pk, event.sk)
+            return Outcome.DEFERRED
         if earlier.stage is Stage.KEPT:
             match(rt, earlier)
     if len(runs) > 1 or workflows_of(rt, event) or (runs and event.origin):
@@ -58,7 +61,7 @@ def assign(rt: Runtime, event: QueuedEvent) -> Outcome | None:
 
 
 def targets_of(event: QueuedEvent) -> _Runs:
-    until = event.sent_at if event.targets_until is None else event.targets_until
+    until = event.targets_until or 0
     runs = targets.waiting_runs(event) if until else {}
     return {run: listed for run, listed in runs.items() if listed[0].since <= until}
 

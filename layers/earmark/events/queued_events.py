@@ -81,6 +81,11 @@ class QueuedEvent(Job, discriminator="event"):
     def sent_at(self) -> int:
         return int(self.sk.split("/")[1])
 
+    @property
+    def awaits_targets(self) -> bool:
+        """It is assigned, and may go to nobody until `upgrade/events.py` has said to whom."""
+        return self.stage is Stage.ASSIGNED and self.targets_until is None
+
     def load(self) -> Encoded:
         return self.unsaved or payloads.load_encoded(self.pk, self.payload)
 

@@ -27,7 +27,7 @@ from earmark.storage import due, payloads
 from earmark.storage.attributes import IntegerAttribute, optional
 from earmark.storage.due import Lane
 from earmark.storage.rows import Row
-from earmark.upgrade import children
+from earmark.upgrade import children, events
 
 _PROGRESS = "blob/progress/latest"
 _TAGS = "blob/tag/"
@@ -56,8 +56,8 @@ class _Operation(Bookmark):
 
     @property
     def is_new(self) -> bool:
-        """It closed after the run was last suspended."""
-        return self.closed and due.lane_of(self) == Lane.RESUME
+        """It closed after the run was last suspended, or with an event that no worker has checked."""
+        return self.closed and (due.lane_of(self) == Lane.RESUME or bool(self.unchecked))
 
 
 class Upgrade:
@@ -79,9 +79,13 @@ class Upgrade:
         for key in self._unstarted_children(items):  # The replay makes them anew, with an item.
             if bookmarks[key].remove(bookmarks[key].unchanged):
                 del bookmarks[key]
+        offered = [bookmarks[row.key] for row in self._rows if row.offered and not row.closed]
+        # A worker that died after it took one event may have had a claim on the next.
+        served = sorted((row for row in self._rows if row.offered and row.closed), key=_closing_time)
+        events.reserve_offered(rt, [*offered, *served[-1:]])
+        for wait in offered:  # So that it looks into its mailboxes again.
+            wait.amend([Bookmark.registered.remove()], wait.unchanged)
         for row in self._rows:
-            if row.offered and not row.closed:  # It looks into its mailboxes again.
-                bookmarks[row.key].amend([Bookmark.registered.remove()], row.unchanged)
             waiter_sk = f"{mailboxes.WAITERS}{row.created_at:014d}/{row.id}"
             Row.remove_many(
                 (mailboxes.for_gate(row.tenant, gate), waiter_sk) for gate in row.past_gates or ()
