@@ -92,6 +92,11 @@ sam-check: $(SAM)
 deploy-check layer-check install-check sam-check: %-check: $(READY)
 	$(BIN)/pytest --verbose --exitfirst tests/infra/slow/check_$*.py
 
+# The release, from git history, begins work that this tree must finish.
+.PHONY: upgrade-check
+upgrade-check: $(READY)
+	$(BIN)/pytest -n auto --dist loadfile tests/programs/check_upgrade.py tests/compatibility/check_events.py
+
 # Stores what this tree writes, for later versions to open.
 .PHONY: fixture
 fixture: $(READY)

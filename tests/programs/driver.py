@@ -80,15 +80,15 @@ class Driver:
     def _send_events(self):
         sent = 0
         for run in self._running():
-            found = self.read(f"/workflow-instances/{run}")
-            for wait in found["bookmarks"] if found["subStatus"] != "Interrupted" else ():
+            for wait in self.read(f"/workflow-instances/{run}")["bookmarks"]:
                 node = self._events.get(wait.get("correlationId"))
-                if node and node["round"] <= world.round:
+                if node and node["round"] <= world.round and wait["id"] not in world.served:
                     to = {"workflowInstanceId": run} if node["how"] == "signal" else {}
                     for payload in [["a misfit"]] * node["misfit"] + [node["label"]]:
                         body = {"input": payload, "correlationId": node["label"], **to}
                         once = {"Idempotency-Key": f"{wait['id']} {payload}"}
                         self._post(f"/events/{wait['name']}/trigger", body, headers=once)
+                    world.served.append(wait["id"])
                     sent += 1
         return sent
 

@@ -42,6 +42,8 @@ class _Stops:
 
     def _situation(self, call):
         request = self._driver.last_request
+        if world.is_code_bad:
+            return "under-bad-code"
         if request.endswith("/retry"):
             return "before-a-retry" if call.function == "api" else "after-a-retry"
         if request.startswith("/cancel"):
@@ -55,7 +57,9 @@ def _run(folder, seed):
     with System(app, now=START, seed=seed) as system, ExitStack() as hooks:
         driver = Driver(system, program)
         system.key()
-        system.task_url(Task("any", "job", None, "any", system.tenant))  # That makes the key which signs tokens.
+        system.task_url(
+            Task("any", "job", None, "any", system.tenant)
+        )  # That makes the key which signs tokens.
         hooks.enter_context(system.intercepting(_Stops(driver, folder, seed)))
         if seed % 2:
             hooks.enter_context(system.intercepting(Mishaps(driver, seed)))

@@ -23,6 +23,8 @@ class World:
     """By run and label, the first id that a task's or a child's handle had."""
     tokens: dict = field(default_factory=dict)
     """By a task's id."""
+    served: list = field(default_factory=list)
+    """The ids of the waits that have been sent their event."""
     spoiled: dict = field(default_factory=dict)
     """By a flaky task's label, the id of the one that was failed."""
     tripped: list = field(default_factory=list)

@@ -1,6 +1,6 @@
 """The app of the deploy check. The check changes VERSION, and deploys it again.
 
-The release runs this file too, so it uses only what the release has, or looks first.
+The release runs this file too, so it uses only what the release has.
 """
 
 import hashlib
@@ -158,8 +158,7 @@ def role(ctx: Context, wrapped: dict[str, str]) -> dict[str, str]:
     return ctx.step(try_the_role, wrapped)
 
 
-if hasattr(app, "source"):
-    app.source("orders")(lambda record: Event("ordered", int(record.body), tenant="queued"))
+app.source("orders")(lambda record: Event("ordered", int(record.body), tenant="queued"))
 
 
 @app.workflow(on_event="ordered")

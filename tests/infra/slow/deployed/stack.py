@@ -35,6 +35,5 @@ earmark = Earmark(
 )
 payouts.grant_send_messages(earmark)
 earmark.grant_secret(secret)
-if hasattr(earmark, "add_source"):  # The release has no sources.
-    earmark.add_source("orders", sqs.Queue(stack, "Orders"))
+earmark.add_source("orders", sqs.Queue(stack, "Orders"))
 cdk.synth()
