@@ -5,7 +5,7 @@ event to the others, whose workers then took it or found it a *misfit*. Until th
 Here each target that has not had the event gets a reserved copy in its own mailbox, along with its receipt.
 The event is then left with no targets, and the matcher ends it like any other.
 
-Claims, their receipts and misfits have a TTL. A *guard* has none: it owns the side rows of a writer that died.
+Claims, their receipts and misfits have a TTL. A *guard* has none: it owns a dead writer's side rows.
 """
 
 from collections.abc import Iterator
