@@ -31,7 +31,7 @@ from earmark.storage.rows import Row, Transaction
 from earmark.values import jsontext
 
 _GUARD = "guard/"
-_AFTER_EARLIER_PLACES = "~"
+_AFTER_EARLIER_POSITIONS = "~"
 
 
 class _Event(QueuedEvent):
@@ -88,8 +88,8 @@ def _convert(rt: Runtime, event: _Event) -> Outcome:
     if event.awaits_targets:
         runs = _targets(event)
 
-        def runs_after(place: str) -> list[tuple[str, str]]:
-            return [(key, pk) for pk in sorted(runs) if (key := _AFTER_EARLIER_PLACES + pk) > place]
+        def runs_after(position: str) -> list[tuple[str, str]]:
+            return [(key, pk) for pk in sorted(runs) if (key := _AFTER_EARLIER_POSITIONS + pk) > position]
 
         def hand(run_pk: str) -> None:
             copy = _reserve(rt, event, run_pk, runs[run_pk])
@@ -98,7 +98,7 @@ def _convert(rt: Runtime, event: _Event) -> Outcome:
 
         if (outcome := jobs.walk(rt, event, runs_after, hand)) is not Outcome.DELIVERED:
             return outcome
-        actions += [_Event.targets_until.set(0), _Event.origin.set(event.id), *jobs.forget_place()]
+        actions += [_Event.targets_until.set(0), _Event.origin.set(event.id), *jobs.forget_position()]
     transaction = Transaction().change(event, actions, event.unchanged)
     for sk in payloads.side_rows(event.frozen):
         transaction.remove(payloads.Chunk(event.pk, sk))
@@ -113,7 +113,7 @@ def _reserve(rt: Runtime, event: _Event, run_pk: str, listed: list[list[str]]) -
         copy = handing.copy_for_run(event, Bookmark(run_pk, listed[0][0], name=event.name))
     except payloads.PayloadMissing:  # The event has just been removed.
         return None
-    receipt = targets.receipt(rt, event.tenant, event.id, run_pk)
+    receipt = targets.handed(rt, event.tenant, event.id, run_pk)
     unconverted = (_Event.stage == Stage.ASSIGNED) & _Event.frozen.exists()
     taking = Transaction().amend(event, [_Event.taken.set(True)], unconverted)
     if misfit := _Misfit.find(event.pk, f"misfit/{event.id}/{run_id}"):
@@ -125,7 +125,7 @@ def _reserve(rt: Runtime, event: _Event, run_pk: str, listed: list[list[str]]) -
     elif not event.handed_out or Row.find(event.pk, f"claim/{event.id}/{run_id}"):
         queued_events.storing(rt, copy, taking.create(receipt))
         # A run whose worker was killed may have yet to open the wait that it is for.
-        due.mark(copy, Lane.EVENT, rt.resend_at() + rt.settings.writer_lifetime_ms)
+        due.enter(copy, Lane.EVENT, rt.resend_at() + rt.settings.writer_lifetime_ms)
         taking.commit()
         return QueuedEvent.find(copy.pk, copy.sk)
     return None
