@@ -6,6 +6,7 @@ The keys are moto's, made for the fixture. They protect nothing else.
 import base64
 import copy
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -75,9 +76,11 @@ def opened(
 
 
 def attributes(path: Path) -> set[tuple[str, str]]:
-    """Each type of row in a fixture, with each attribute that one of them has."""
+    """Each type of row in a fixture, with each attribute that one of them has; and each kind of entry."""
     items = [json.loads(line).get("item", {}) for line in path.read_text().splitlines()]
-    return {(item["type"]["S"], name) for item in items for name in item}
+    logs = [zlib.decompress(base64.b64decode(item["log"]["B"])) for item in items if "log" in item]
+    entries = {("entry", entry[0]) for log in logs for entry in json.loads(log.partition(b"\n")[0])}
+    return entries | {(item["type"]["S"], name) for item in items for name in item}
 
 
 def _kms_keys() -> dict[str, Any]:

@@ -72,6 +72,10 @@ def _send_verdict(system, notes, run):
     system.send_event("verdict", {"ok": True}, correlation_id="order/7")
 
 
+def _send_choice(system, notes, run):
+    system.send_event("choice", 2, correlation_id="either")
+
+
 def _retry(system, notes, run):
     system.retry(run)
 
@@ -174,6 +178,14 @@ CASES = {
     "offered-in-time": Case(False),
     "claimed-1": Case(False),
     "claimed-2": Case(False),
+    "reserving": Case(True),
+    "handed-1": Case(True),
+    "handed-2": Case(True),
+    "by-signal": Case(True),
+    "choosing": Case([2, [1]], _send_choice),
+    "paged": Case([3200, None], _do_chores),
+    "relayed": Case(None, _do_chores),
+    "compensating": Case(["compensated", None], _do_chores),
     "gathering": Case([True] * 5 + [False]),
     "on-timer": Case("a kept signal"),
     "on-child": Case(["for the child"], _do_chores),

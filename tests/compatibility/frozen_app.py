@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -15,6 +16,7 @@ from earmark import (
     Context,
     Fatal,
     OAuthProvider,
+    OperationFailed,
     Retry,
     RunEnded,
     TimedOut,
@@ -307,3 +309,59 @@ def holding(ctx: Context, name: str) -> Any:
 @app.workflow(key=lambda name: name, overlap="latest")
 def limited(ctx: Context, name: str) -> str:
     return ctx.step(locked, name)
+
+
+@app.step
+def noise(number: int) -> str:
+    return random.Random(number).randbytes(200).hex()
+
+
+@app.workflow
+def lengthy(ctx: Context) -> Any:
+    """Its journal has several pages."""
+    return [sum(len(ctx.step(noise, number)) for number in range(8)), ctx.task(chore).result()]
+
+
+@app.workflow
+def relaying(ctx: Context, turn: int) -> Any:
+    """Its first child has a link."""
+    if turn == 0:
+        ctx.child(napping, 1).result()
+        ctx.restart(1)
+    return ctx.task(chore).result()
+
+
+@app.step(at_most_once=True)
+def refuse(number: int) -> None:
+    raise Fatal("No.")
+
+
+@app.workflow
+def refusing(ctx: Context) -> None:
+    ctx.step(refuse, 0)
+
+
+@app.workflow
+def eventful(ctx: Context) -> Any:
+    """It has the kinds of entry that no other run has, and is cancelled."""
+    ctx.child(nightly, None, detached=True)
+    with ctx.hold(lock, "eventful"):
+        ctx.first(ctx.timer(timedelta(0)), ctx.child(napping, 2))
+    ctx.wait(ctx.timer(timedelta(0)))
+    with suppress(OperationFailed):
+        ctx.all(ctx.child(refusing))
+    with suppress(OperationFailed):
+        ctx.map(refuse, [1])
+    with suppress(Cancelled):
+        ctx.event("never").result()
+    return ["compensated", ctx.task(chore).result()]
+
+
+@app.workflow
+def choosy(ctx: Context, correlation_id: str) -> Any:
+    return list(ctx.all(*(ctx.event("choice", correlation_id, returns=kind) for kind in (int, list[int]))))
+
+
+@app.workflow(on_event="knock", key=lambda name: name, overlap="skip")
+def answering(ctx: Context, name: str) -> Any:
+    return ctx.task(chore, name).result()

@@ -2,6 +2,7 @@
 
 import pytest
 
+from earmark.runs import entries
 from tests.compatibility import archive, frozen_app
 from tests.compatibility.cases import CASES, carry_on
 from tests.compatibility.frozen_app import CONNECTIONS, ORDER, PAYLOADS
@@ -180,3 +181,4 @@ def test_every_kind_of_row_and_attribute_that_this_version_writes_is_in_a_fixtur
     write(tmp_path / "today.jsonl")
     covered = set().union(*map(archive.attributes, FIXTURES))
     assert archive.attributes(tmp_path / "today.jsonl") <= covered
+    assert {tag for kind, tag in covered if kind == "entry"} == entries._BY_TAG.keys()

@@ -25,12 +25,14 @@ def write(path: Path) -> None:
     frozen_app.calls.clear()
     frozen_app.broken.update(BROKEN)
     with System(frozen_app.app, now=datetime(2026, 1, 5, 12, tzinfo=UTC)) as system:
+        _start(system, "relayed", "relaying", 0)
         _dead_letters(system)
         _undeliverable_messages(system)
         _interrupted_run(system)
         _tagged_runs(system)
         _untold_failure(system)
         _own_schedule(system)
+        _cancelled_run(system)
         notes = _connections(system) | _waiting_runs(system) | _work_in_flight(system)
         notes |= _tenants(system)
         archive.save(system, path, notes | {"apiKey": system.key(), "cases": list(CASES)})
@@ -84,6 +86,11 @@ def _interrupted_run(system: System) -> None:
 
 def _own_schedule(system: System) -> None:
     system.put_schedule("own", "chores", "0 3 8 1 *", input=[], tenant="self-scheduled")
+
+
+def _cancelled_run(system: System) -> None:
+    _start(system, "compensating", "eventful")
+    system.cancel("compensating")
 
 
 def _tagged_runs(system: System) -> None:
@@ -166,6 +173,7 @@ def _waiting_runs(system: System) -> dict[str, Any]:
         ("on-limit", "limited", "k"),
         ("on-turn", "limited", "k"),
         ("merged", "limited", "k"),
+        ("paged", "lengthy", None),
     ]:
         _start(system, instance_id, workflow, input)
     system.override_limit("lock", rate=50)
@@ -193,6 +201,12 @@ def _work_in_flight(system: System) -> dict[str, Any]:
         _start(system, run, "listening", correlation_id)
     _start(system, "offered-in-time", "impatient")
     _start(system, "gathering", "gathering")
+    for run, correlation_id in (("reserving", "twice"), ("handed-1", "shared"), ("handed-2", "shared")):
+        _start(system, run, "listening", correlation_id)
+    _start(system, "by-signal", "listening")
+    _start(system, "choosing", "choosy", "either")
+    for _ in range(2):
+        system.send_event("knock", "door", tenant="neighbour")
     for _ in range(5):
         system.send_event("verdict", {"ok": True}, correlation_id="many")
 
@@ -202,12 +216,8 @@ def _work_in_flight(system: System) -> dict[str, Any]:
             raise aws_error("InternalServerError")
         return proceed()
 
-    def kill_after_side_rows(call: Any, proceed: Any) -> Any:
-        reply = proceed()
-        if call.operation == "PutItem" and call.params["Item"]["type"] == {"S": "blob"}:
-            raise Killed
-        return reply
-
+    with system.intercepting(_killing_after("for_wait")):
+        system.send_event("choice", [1], correlation_id="either")
     system.receiver = lambda post: 503
     with system.intercepting(fail_deliveries):
         _start(system, "child-unsent", "parent")
@@ -218,10 +228,28 @@ def _work_in_flight(system: System) -> dict[str, Any]:
     system.cancel("cancelling", settle=False)
     for correlation_id in ("one", "two", "many", "soon"):
         system.send_event("verdict", {"ok": False}, correlation_id=correlation_id, settle=False)
-    with system.intercepting(kill_after_side_rows):
-        system.request("POST", "/events/large/trigger", json={"input": PAYLOADS})
+    for ok in (True, False):
+        system.send_event("verdict", {"ok": ok}, correlation_id="twice", settle=False)
+    system.send_event("verdict", {"ok": True}, instance_id="by-signal", settle=False)
+    system.send_event("large", PAYLOADS, tenant="neighbour", settle=False)
+    with system.intercepting(_killing_after("target-receipt")):
+        system.request(
+            "POST", "/events/verdict/trigger", json={"input": {"ok": True}, "correlationId": "shared"}
+        )
     _start(system, "pending", "chores", [], settle=False)
     return {"webhookId": system.webhooks[-1].headers["webhook-id"]}
+
+
+def _killing_after(written: str) -> Any:
+    """A hook that kills the function whose transaction has that word in it."""
+
+    def kill(call: Any, proceed: Any) -> Any:
+        reply = proceed()
+        if call.operation == "TransactWriteItems" and written in str(call.params):
+            raise Killed
+        return reply
+
+    return kill
 
 
 def _backlog(system: System) -> None:
