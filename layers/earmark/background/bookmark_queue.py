@@ -10,7 +10,7 @@ from earmark.background import timers
 from earmark.bookmarks.bookmark import Bookmark
 from earmark.core.clock import MINUTE
 from earmark.events import matching
-from earmark.events.queued_events import QueuedEvent, Stage
+from earmark.events.queued_events import QueuedEvent
 from earmark.limits import sweep as limits
 from earmark.messaging import backlogs, queues
 from earmark.messaging.sweeps import Outcome, Sweep, Tick
