@@ -42,6 +42,8 @@ class Log:
     def __init__(self, head: Head, pages: Mapping[str, Page]) -> None:
         """`pages` are by sort key, and must have been read after the head."""
         self._head, self._last_page = head, head.last_page
+        self._has_pages = head.last_page is not None
+        """Also if the append that was to name them failed."""
         self._ids = [head.append_id]
         """That of the last append, and of each try since then that may have landed and can be made again."""
         chain: list[Page] = []
@@ -78,7 +80,7 @@ class Log:
 
     def outgrows_head(self, new: Sequence[Entry]) -> bool:
         """Whether a last append of these would leave the run with pages."""
-        return self._last_page is not None or len(entries.pack([*self._tail, *new])) > _LAST_TAIL_BYTES
+        return self._has_pages or len(entries.pack([*self._tail, *new])) > _LAST_TAIL_BYTES
 
     def append(
         self,
@@ -133,7 +135,7 @@ class Log:
 
     def _write_pages(self, new: list[Entry], packed: bytes, input: bytes | None) -> str:
         """Each has a key of its own, so one that a rival writes for the same position does no harm."""
-        name, position = self._last_page, self._paged
+        name, position, self._has_pages = self._last_page, self._paged, True
         for count, data in _in_pages(new, packed):
             previous, name = name, f"{position:08x}.{tables.bound().new_id(8)}"
             page = Page(self._head.pk, _sort_key(self._head, name), entries=data, previous=previous)
