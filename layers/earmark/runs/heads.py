@@ -125,14 +125,14 @@ class Head(Row, discriminator="head"):
     """When the purge began. From then on the run is not shown, retried or replaced."""
 
     @classmethod
-    def find(cls, pk: str, sk: str) -> Self | None:
+    def find(cls, pk: str, sk: str, *kinds: type[Self]) -> Self | None:
         """A run that is only its head is purged by TTL, which is late."""
-        head = super().find(pk, sk)
+        head = super().find(pk, sk, *kinds)
         return None if head is None or head.expired(tables.bound().now()) else head
 
     @classmethod
-    def find_many(cls, keys: Sequence[Key]) -> list[Self]:
-        return [head for head in super().find_many(keys) if not head.expired(tables.bound().now())]
+    def find_many(cls, keys: Sequence[Key], *kinds: type[Self]) -> list[Self]:
+        return [head for head in super().find_many(keys, *kinds) if not head.expired(tables.bound().now())]
 
     @property
     def vacant(self) -> Condition:

@@ -303,9 +303,9 @@ def hide(rt: Runtime, head: Head, *, due_now: bool = False) -> bool:
 
 
 def purge_in_place_of_ttl(head: Head) -> None:
-    """A run that was taken to be only its head has other rows."""
+    """A run that was taken to be only its head has other rows. Its version stays, so that no retry fails."""
     assert head.ttl
-    head.change([Head.ttl.remove(), *due.at(head, Lane.PURGE, head.ttl * SECOND)], head.unchanged)
+    head.amend([Head.ttl.remove(), *due.at(head, Lane.PURGE, head.ttl * SECOND)], head.unchanged)
 
 
 def remove(rt: Runtime, head: Head) -> None:
