@@ -1,6 +1,11 @@
 """A value on its way through the real handlers."""
 
+from datetime import timedelta
+
 from earmark import App, Context, StepFailed
+
+PAUSE = timedelta(minutes=1)
+"""A timer is the cheapest way to a replay."""
 
 
 def carried(system, annotation, value):
@@ -17,11 +22,11 @@ def carried(system, annotation, value):
             seen.append(ctx.step(make))
         except StepFailed as failure:
             seen.append(failure)
-        ctx.event("go").result()
+        ctx.sleep(PAUSE)
 
     system.redeploy(app)
     run = system.start(flow)
-    system.send_event("go")
+    system.advance(2 * PAUSE, ticks=False)
     assert (system.output(run), len(seen)) == (None, 2)
     return seen[-1], system.journal(run)[0]["result"]
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, create_model
 from typing_extensions import TypedDict
 
 from earmark import App, Context, current_step
+from tests.values.journeys import PAUSE
 
 app = App()
 today = [date(2026, 1, 1)]
@@ -66,7 +67,7 @@ def version(annotation, make, operation="step"):
             "child": lambda: ctx.child(child, make()),
             "publish": lambda: ctx.publish("sent", make()),
         }[operation]()
-        ctx.event("go").result()
+        ctx.sleep(PAUSE)
         return "done"
 
     return app
@@ -77,7 +78,7 @@ def outcome(system, before, after=None):
     run = system.start("flow")
     today[0] = date.fromordinal(today[0].toordinal() + 1)
     system.redeploy(after or before)
-    system.send_event("go")
+    system.advance(2 * PAUSE, ticks=False)
     found = system.instance(run)
     return found.error["message"] if found.error else found.output
 
@@ -140,7 +141,7 @@ def test_an_input_keeps_its_default_when_the_code_changes_it(system, record):
         @app.workflow
         def flow(ctx: Context, given: options) -> int:
             ctx.step(send, given)
-            ctx.event("go").result()
+            ctx.sleep(PAUSE)
             return given.retries
 
         return app
@@ -148,7 +149,7 @@ def test_an_input_keeps_its_default_when_the_code_changes_it(system, record):
     system.redeploy(version(record(3)))
     run = system.start("flow", {"to": "u1"})
     system.redeploy(version(record(5)))
-    system.send_event("go")
+    system.advance(2 * PAUSE, ticks=False)
     assert system.output(run) == 3
 
 

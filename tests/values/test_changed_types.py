@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from earmark import App, Context
 from earmark.lifecycle.snapshots import RunSnapshot
 from earmark.worker import dry_run
+from tests.values.journeys import PAUSE
 
 app = App()
 
@@ -47,7 +48,7 @@ def version(annotation, value, source="step"):
     def flow(ctx: Context, given: annotation | None) -> str:
         if source != "input":
             given = ctx.step(price) if source == "step" else ctx.task(ask).result()
-        ctx.event("go").result()
+        ctx.sleep(PAUSE)
         return repr(given.key.get_secret_value() if hasattr(given, "key") else given)
 
     return app
@@ -62,7 +63,7 @@ def after_deploy(system, old, new, value, source="step"):
     snapshot = system.request("GET", f"/workflow-instances/{run}/snapshot").checked()
     system.redeploy(version(new, value, source))
     foreseen = dry_run.why_interrupted(system.runtime.catalog, RunSnapshot.model_validate(snapshot))
-    system.send_event("go")
+    system.advance(2 * PAUSE, ticks=False)
     found = system.instance(run)
     assert (found.sub_status, foreseen) == (
         ("Interrupted", found.error["message"]) if found.error else ("Finished", None)
@@ -129,7 +130,7 @@ def test_a_rename_is_found_at_any_depth_in_a_union_and_in_a_subclass(system):
     system.redeploy(version(Base, value))
     run = system.start("flow")
     renamed = create_model("Paid", __base__=Base, amount=(int, 0))
-    system.send_event("go", instance_id=run)
+    system.advance(2 * PAUSE, ticks=False)
     assert (renamed.__name__, "'cents'" in system.instance(run).error["message"]) == ("Paid", True)
 
 
@@ -173,7 +174,7 @@ def test_an_excluded_field_that_is_renamed_does_not_arrive_as_its_default(system
 
         @app.workflow
         def flow(ctx: Context, given: charge) -> None:
-            ctx.event("go").result()
+            ctx.sleep(PAUSE)
             assert getattr(given, "amount", 5) == 5 or state == "Interrupted"
 
         @app.step
@@ -189,8 +190,7 @@ def test_an_excluded_field_that_is_renamed_does_not_arrive_as_its_default(system
     deploy(cents=(int, Field(exclude=True)))
     runs = [system.start("flow", {"cents": 5}), system.start("stepping")]
     deploy(**now)
-    for run in runs:
-        system.send_event("go", instance_id=run)
+    system.advance(2 * PAUSE, ticks=False)
     assert [system.instance(run).sub_status for run in runs] == [state, state]
 
 

@@ -50,7 +50,7 @@ def given(value: Any, data: Any, *, with_fixed_defaults: bool, only_declared: bo
         return of(value.root, data)
     if isinstance(data, dict) and parts.is_record(value):
         fields = parts.fields_of(value, type(value))
-        if not only_declared and fields.keys() - data.keys():
+        if not only_declared and len(fields) > len(data):
             with suppress(Exception):  # What has no JSON form cannot be compared.
                 data = written(shapes.adapter_of(type(value)).serializer, value) | data
         found = {name: of(fields.get(name), part) for name, part in data.items()}

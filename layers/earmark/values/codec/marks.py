@@ -250,23 +250,27 @@ def changes_value(mark: Mark) -> bool:
 
 def lacks_member(mark: Mark, decoded: Any, shape: Shape) -> bool:
     """Whether pydantic guessed a record's class and the mark names none, as if the union is new."""
-    if type(decoded) in SCALARS or shape.is_any or not isinstance(mark, dict) or mark.keys() & {"is", "json"}:
+    if shape.is_any or not isinstance(mark, dict) or "is" in mark or "json" in mark:
         return False
     inner, cls = mark.get("parts", {}), type(decoded)
     if cls in shape.records:
-        fields = parts.fields_of(decoded, cls)
-        stored = fields.keys() & decoded.model_fields_set if parts.is_model(decoded) else fields
-        return (shape.has_rival_records and "member" not in mark) or any(
-            lacks_member(inner.get(name, {}), fields[name], shape.field(cls, name)) for name in stored
-        )
-    if isinstance(decoded, dict):
+        if shape.has_rival_records and "member" not in mark:
+            return True
+        stored = getattr(decoded, "__pydantic_fields_set__", None)  # A new field's default was never stored.
+        for name, part in parts.fields_of(decoded, cls).items():
+            may_hold_one = type(part) not in SCALARS and (stored is None or name in stored)
+            if may_hold_one and lacks_member(inner.get(name, {}), part, shape.field(cls, name)):
+                return True
+    elif isinstance(decoded, dict):
         by_key = all(type(key) is str for key in decoded)
-        return any(
-            lacks_member(inner.get(key if by_key else str(index), {}), part, shape.entry(key))
-            for index, (key, part) in enumerate(decoded.items())
-        )
-    items = enumerate(decoded) if isinstance(decoded, SEQUENCES + SETS) else ()
-    return any(lacks_member(inner.get(str(index), {}), item, shape.item(index)) for index, item in items)
+        for index, (key, part) in enumerate(decoded.items()):
+            if lacks_member(inner.get(key if by_key else str(index), {}), part, shape.entry(key)):
+                return True
+    elif isinstance(decoded, SEQUENCES + SETS):
+        for index, item in enumerate(decoded):
+            if type(item) not in SCALARS and lacks_member(inner.get(str(index), {}), item, shape.item(index)):
+                return True
+    return False
 
 
 def unstorable_at(mark: Mark) -> Unstorable:

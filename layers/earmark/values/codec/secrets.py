@@ -1,7 +1,7 @@
 """Makes a secret of plain text that stands where one is declared, as a dataclass or an assignment allows."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -15,21 +15,27 @@ MAY_HOLD_ONE = frozenset({"secret", "any"})
 
 def wrapped(value: Any, shape: Shape) -> Any:
     """The value itself if it has no such text, and else a copy."""
-    if isinstance(value, parts.SECRETS):
-        return value
-    if shape.takes_secret and isinstance(secret := shape.converted(value), parts.SECRETS):
-        return secret
+    return _wrapped(value, shape, "secret" in shape.node_types)
+
+
+def _wrapped(value: Any, shape: Shape, has_secrets: bool) -> Any:
+    if has_secrets and shape.takes_secret and isinstance(secret := shape.converted(value), parts.SECRETS):
+        return value if isinstance(value, parts.SECRETS) else secret
     cls: type = type(value)
-    if cls in parts.SCALARS:
+    shape_at: Callable[[Any], Shape]
+    if isinstance(value, dict):
+        shape_at = shape.entry
+    elif isinstance(value, parts.COLLECTIONS):
+        shape_at = shape.item
+    elif parts.is_record(value) and (own := _shape_with_secrets(cls)):
+        shape_at, has_secrets = partial(own.field, cls), "secret" in own.node_types
+    else:
         return value
-    shape_at: Callable[[Any], Shape] = shape.entry if isinstance(value, Mapping) else shape.item
-    if parts.is_record(value):
-        if (own := _shape_with_secrets(cls)) is None:
-            return value
-        shape_at = partial(own.field, cls)
     changed = {}
     for name, part in parts.parts_of(value):
-        if (replacement := wrapped(part, shape_at(name))) is not part:
+        if type(part) in parts.SCALARS and not has_secrets:
+            continue
+        if (replacement := _wrapped(part, shape_at(name), has_secrets)) is not part:
             changed[name] = replacement
     return _with_parts(value, changed) if changed else value
 
@@ -50,7 +56,7 @@ def _with_parts(value: Any, changed: dict[Any, Any]) -> Any:
         return record
     if isinstance(value, parts.SEQUENCES + parts.SETS):
         return parts.sequence(type(value), [changed.get(index, item) for index, item in enumerate(value)])
-    entries = copy.copy(value) if isinstance(value, dict) else dict(value)
+    entries = copy.copy(value)
     for key, part in changed.items():
         entries[key] = part
     return entries
