@@ -2,6 +2,7 @@
 
 import dataclasses
 from datetime import date
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -10,6 +11,8 @@ from pydantic import BaseModel, Field, create_model
 from typing_extensions import TypedDict
 
 from earmark import App, Context, current_step
+from earmark.upgrade import arguments as upgraded
+from earmark.values.codec import Codec
 from tests.values.journeys import PAUSE
 
 app = App()
@@ -229,3 +232,13 @@ def test_a_steps_key_after_a_retry_does_not_depend_on_a_random_default(system):
     system.retry(task.instance_id)
     system.advance(minutes=1)
     assert keys[0] != keys[1] == keys[2]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "recorded"),
+    [(Mail, Reply(to="u1", quoting="q"), "017b9e4838"), (Label, {"to": "u1", "copy": "ann"}, "017b9e4838")],
+    ids=["subclass", "extra key"],
+)
+def test_a_digest_of_format_2_matches_though_it_has_only_the_declared_fields(annotation, value, recorded):
+    opening = SimpleNamespace(arguments=("unused", {"given": [recorded]}))
+    assert upgraded.differing(opening, {"given": Codec(annotation, "It").validated(value)}) is None
