@@ -5,6 +5,7 @@ The copies remain after a purge. The handlers cannot see them.
 
 import re
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from earmark.bookmarks.bookmark import Bookmark, Kind
@@ -23,7 +24,7 @@ from simulation.loop import MAX_SKEW_MS, Loop, Process
 from simulation.recorder import Recorder
 from simulation.runs import Run
 from simulation.sends import Sends
-from simulation.sightings import Sightings
+from simulation.sightings import Sighting, Sightings
 from simulation.storage import Item, decoded
 
 SECRET = "planted-secret"
@@ -95,10 +96,7 @@ class Ledger:
         for name, value in ((f"key of {label}", idempotency_key), (f"step of {idempotency_key}", label)):
             same = self._seen.setdefault(name, value) == value
             self._recorder.expect(same, "G4", f"The {name} changed from {self._seen[name]} to {value}.")
-        for seen, value, _ in self.sightings.count_for_step():
-            if isinstance(value, dict) and "execution" in value:
-                committed = self._seen.get(value["label"]) == value
-                self._recorder.expect(committed, "G4", f"{label} began before {seen} was committed.")
+        self._expect_committed(self.sightings.count_for_step(), f"{label} began")
         self.executed.add(label)
         self._executions += 1
         return self._executions
@@ -138,6 +136,12 @@ class Ledger:
             self._on_bookmark(row, created=before is None)
         elif after["type"]["S"] == "event-receipt":
             self.sends.on_receipt(pk)
+
+    def _expect_committed(self, seen: Iterable[Sighting], what: str) -> None:
+        for label, value, _ in seen:
+            if isinstance(value, dict) and "execution" in value:  # A step's result.
+                committed = self._seen.get(value["label"]) == value
+                self._recorder.expect(committed, "G4", f"{what} before {label} was committed.")
 
     def _on_delete(self, pk: str, sk: str) -> None:
         if sk == heads.HEAD and pk in self.latest:
@@ -230,7 +234,7 @@ class Ledger:
             same = not created and (was.state, was.result) == (row.state, row.result)
             expect(same, "G2", f"The {what} was {was.state}, and is written as {row.state}.")
         if created or (row.closed and not (was and was.closed) and row.kind == Kind.CHILD):
-            self.sightings.count_all()
+            self._expect_committed(self.sightings.count_all(), f"The {what} was written")
         run.bookmarks[row.sk] = row
         self.created_ms.setdefault(row.id, now)
         if row.registered:

@@ -29,6 +29,8 @@ _INTERLEAVING_TESTS = (
     "tests/workflows/test_restart_and_purge.py::test_a_run_cannot_be_retried_once_its_purge_has_begun",
     "tests/simulation/test_accepting_events.py",
     "tests/simulation/test_orderings.py",
+    "tests/simulation/test_needs.py",
+    "tests/workflows/test_recorded_order.py",
     "tests/limits/test_races.py",
     "tests/observing/test_progress.py::test_the_last_report_is_kept_through_a_kill_at_any_call",
 )

@@ -36,10 +36,11 @@ class Sightings:
         else:
             self._tentative.setdefault(process, []).append(sighting)
 
-    def count_all(self) -> None:
-        """The running worker has acted on all that it has seen."""
-        for sighting in self._tentative.pop(self._loop.process, ()):
+    def count_all(self) -> list[Sighting]:
+        """The running worker has acted on all that it has seen. Returns what it had not acted on before."""
+        for sighting in (seen := self._tentative.pop(self._loop.process, [])):
             self._count(sighting)
+        return seen
 
     def count_for_step(self) -> tuple[Sighting, ...]:
         """A step has begun. Returns what its branch had seen when it called the step."""

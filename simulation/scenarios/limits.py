@@ -12,7 +12,7 @@ from earmark.core.clock import SECOND
 from earmark.runs import entries
 from earmark.runs.heads import RunState
 from simulation import variables
-from simulation.app import MANY_ATTEMPTS, Current, Job, app, do_work, review, work
+from simulation.app import MANY_ATTEMPTS, Current, Job, app, checked, do_work, review, work
 from simulation.clients import Client
 from simulation.runs import Run
 
@@ -64,7 +64,7 @@ def _part(job: Job, name: object, style: str = "") -> Job:
 @app.workflow
 def limited(ctx: Context, job: Job) -> int:
     parts = [_part(job, number, style) for number, style in enumerate(job.styles)]
-    return len(ctx.map(_STEPS[job.style], parts, concurrency=job.count))
+    return len(checked(job, "results", ctx.map(_STEPS[job.style], parts, concurrency=job.count)))
 
 
 @app.workflow

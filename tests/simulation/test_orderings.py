@@ -145,3 +145,18 @@ def test_a_start_that_is_delivered_again_after_the_purge_starts_nothing(system):
         assert (system.instances(pays), system.stats()["outboxItems"]) == ([], 1)
     system.advance(minutes=10)
     assert (payments, system.instances(pays), system.stats()["outboxItems"]) == (["paid"], [], 0)
+
+
+@app.workflow
+def pays_often(ctx: Context) -> None:
+    for _ in range(40):
+        ctx.step(pay)
+
+
+def test_a_run_that_has_pages_and_no_other_rows_is_purged_whole(system):
+    system.start(pays_often)
+    assert "page" in [row["type"] for row in system.rows("state")]
+
+    system.advance(hours=1)
+
+    assert [row["sk"] for row in system.rows("state") if "/run/" in row["pk"]] == []
