@@ -160,3 +160,82 @@ def test_a_run_that_has_pages_and_no_other_rows_is_purged_whole(system):
     system.advance(hours=1)
 
     assert [row["sk"] for row in system.rows("state") if "/run/" in row["pk"]] == []
+
+
+@app.workflow
+def listens_briefly(ctx: Context):
+    return ctx.event("news", timeout=timedelta(seconds=10)).result()
+
+
+def test_an_event_that_was_stored_in_time_and_not_matched_beats_the_deadline(system):
+    def fail_queries(call, proceed):
+        if call.operation == "Query" and "/mailbox/" in str(call.params):
+            raise aws_error()
+        return proceed()
+
+    run = system.start(listens_briefly)
+    with system.intercepting(fail_queries), system.dropping_messages():
+        system.send_event("news", "in time", settle=False)
+    system.advance(seconds=11, ticks=False)
+
+    assert system.output(run) == "in time"
+
+
+def test_a_cancellation_that_overtakes_a_childs_start_stops_it(system):
+    def fail_the_start(call, proceed):
+        item = call.params.get("Item", {})
+        if "ppk" in item and "cancel" not in item:
+            raise aws_error()
+        return proceed()
+
+    payments = []
+    system.replace_step(pay, lambda: payments.append("paid"))
+    with system.intercepting(fail_the_start):
+        system.cancel(system.start(delegates), force=True)
+    system.advance(minutes=15)
+
+    assert payments == []
+
+
+deployed: list[bool] = []
+
+
+@app.workflow
+def races(ctx: Context) -> None:
+    def runner(ctx: Context) -> None:
+        ctx.task(question, "runner").result()
+        if deployed:
+            ctx.sleep(timedelta(hours=1))
+
+    handles = ctx.branch("runner", runner), ctx.task(question, "loser")
+    ctx.task(question, handles.index(ctx.first(*handles))).result()
+
+
+def answer(system, payload):
+    system.complete(next(task for task in system.tasks() if task.payload == payload))
+
+
+def test_the_losers_of_a_race_are_cancelled_though_its_worker_dies_after_the_decision(system):
+    def die_before_cancelling(call, proceed):
+        if {"S": "cancelled"} in call.params.get("ExpressionAttributeValues", {}).values():
+            raise Killed
+        return proceed()
+
+    deployed.clear()
+    system.start(races)
+    with system.intercepting(die_before_cancelling):
+        answer(system, "runner")
+    system.advance(minutes=10)
+
+    assert [task.payload for task in system.tasks()] == [0]
+
+
+def test_a_wait_that_a_deploy_puts_into_a_winner_does_not_flip_the_race(system):
+    deployed.clear()
+    run = system.start(races)
+    answer(system, "runner")
+
+    deployed.append(True)
+    answer(system, 0)
+
+    assert system.instance(run).sub_status == "Suspended"
