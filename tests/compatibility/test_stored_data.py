@@ -3,6 +3,7 @@
 import pytest
 
 from earmark.runs import entries
+from earmark.testing import emulator
 from tests.compatibility import archive, frozen_app
 from tests.compatibility.cases import CASES, carry_on
 from tests.compatibility.frozen_app import CONNECTIONS, ORDER, PAYLOADS
@@ -108,6 +109,19 @@ def test_an_interrupted_run_waits_for_a_retry_and_then_uses_the_answer_that_it_h
         system.retry("interrupted")
         output = system.output("interrupted")
         assert (output["reserved"], output["ok"], frozen_app.calls) == (70, True, [])
+
+
+def test_an_event_that_comes_for_an_interrupted_run_is_checked_once_that_is_retried():
+    with archive.opened(FIRST, with_messages=False) as (system, _):
+        emulator.clients()[1].client("dynamodb").update_item(
+            TableName=system.runtime.settings.state_table,
+            Key={"pk": {"S": "acme/run/on-event"}, "sk": {"S": "head"}},
+            AttributeUpdates={"phase": {"Value": {"S": "Interrupted"}}},
+        )
+        system.send_event("verdict", "a misfit", correlation_id="order/7")
+        system.retry("on-event")
+        system.send_event("verdict", {"ok": True}, correlation_id="order/7")
+        assert system.output("on-event") is True
 
 
 def test_keys_receipts_and_idempotency_still_hold():

@@ -14,7 +14,8 @@ from tests.programs.generator import generate
 from tests.programs.mishaps import Mishaps
 from tests.programs.world import world
 
-SEEDS = seeds.chosen(range(16))
+SEEDS = seeds.chosen([35, 36, 42, 46, 64, 78, 120, 130, 131, 186, 199, 293])
+"""Between them these are stopped in each situation of `stops.py`."""
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,11 @@ from tests.programs.mishaps import Mishaps
 from tests.programs.world import START, world
 
 
-@pytest.mark.parametrize("seed", seeds.chosen(range(6)))
+SEEDS = seeds.chosen([2, 8, 30, 46, 62, 75])
+"""Between them these run each kind of node, and end in each way."""
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_program_gives_what_the_model_does(seed):
     program = generate(seed)
     world.reset()
