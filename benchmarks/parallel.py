@@ -23,7 +23,7 @@ def mapping(shrink: int) -> Iterator[Finding]:
     yield Finding(f"{count} steps of 100 ms, 20 at a time", figure, "at least 8", series >= 8 * mapped)
 
     usages = []
-    for steps in (100, 200):
+    for steps in (1, 101):
         with stacks.system() as system:
             usages.append(counts.run_of_steps(system, steps, "mapped_steps"))
     life, purge = (longer - shorter for shorter, longer in zip(*usages, strict=True))
