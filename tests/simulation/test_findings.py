@@ -200,3 +200,21 @@ def test_a_task_that_a_stale_worker_makes_after_the_end_is_purged(system, before
     system.advance(system.runtime.catalog.retention, hours=1)
 
     assert system.tasks() == []
+
+
+exits: list[bool] = []
+
+
+@app.workflow
+def exits_after_a_step(ctx: Context) -> None:
+    ctx.step(greet)
+    exits.append(True)
+    raise Killed
+
+
+def test_code_that_exits_right_after_a_step_is_interrupted_after_three_kills(system):
+    exits.clear()
+    run = system.start(exits_after_a_step)
+    system.advance(hours=1)
+
+    assert (system.instance(run).sub_status, len(exits)) == ("Interrupted", 3)

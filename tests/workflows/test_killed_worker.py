@@ -165,7 +165,7 @@ def test_a_workflow_that_runs_out_of_memory_is_interrupted_and_gets_three_more_r
     assert "ran out of memory" in system.instance(run).error["message"]
     system.retry(run)
     system.advance(hours=1, ticks=False)
-    assert (state(system, run), now.replays) == ("Interrupted", 8)
+    assert (state(system, run), now.replays) == ("Interrupted", 6)
 
 
 @pytest.mark.parametrize("seconds", [2, 299], ids=["exits", "loops"])

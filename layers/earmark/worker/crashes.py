@@ -40,10 +40,13 @@ def execute_counting_crashes(replay: Replay, wake: Record, execute: Callable[[],
     if head.replay_note in (note, caught_hanging):
         kills = (head.replay_kills or 0) + 1
     else:
-        # The first delivery left no note. Unless it showed a step running, it is taken to have died alike.
+        # The first delivery left no note, and the second records again the steps that the first had run.
+        # Unless one showed a step running, each is taken to have died alike.
         open_steps = (each.progress for each in journal.operations.values() if not each.closed)
-        kills = int(
-            wake.receive_count == 2 and not any(isinstance(p, entries.AttemptBegan) for p in open_steps)
+        follows_a_first = wake.receive_count == 3 and head.replay_note is not None and head.replay_kills == 1
+        in_a_step = any(isinstance(progress, entries.AttemptBegan) for progress in open_steps)
+        kills = (
+            wake.receive_count - 1 if (wake.receive_count == 2 or follows_a_first) and not in_a_step else 0
         )
     if kills >= _MOST_KILLS:
         return Interrupted(_cause(rt, head))
