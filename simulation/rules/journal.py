@@ -184,9 +184,9 @@ MUTATIONS = (
     ),
     Mutation(
         "G6c",
-        "A limit's key function runs in the context of the worker",
-        "limiting",
-        "replay/steps/admission.py",
-        {"self._context.copy().run(self._keyed_targets)": "self._keyed_targets()"},
+        "The app's code is called in the context of the invocation",
+        "struggling",
+        "values/failures.py",
+        {"copy_context().run(outcome_of, function)": "outcome_of(function)"},
     ),
 )

@@ -27,7 +27,7 @@ MUTATIONS = (
     Mutation(
         "G4d",
         "An invocation returns while steps are under way",
-        "racing_branches",
+        "sharing",
         "replay/execution.py",
         {
             "    pool.accepts, root.watch = is_owed, None\n": "    return ending\n",

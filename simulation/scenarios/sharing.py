@@ -12,7 +12,7 @@ from earmark.runs.heads import RunState
 from simulation.app import MANY_ATTEMPTS, Current, Job, app, checked, do_work, review, work
 from simulation.clients import Client
 from simulation.runs import Run
-from simulation.scenarios.parallel import answer_all
+from simulation.scenarios.parallel import answer_all, item
 
 _MOVES = ("step", "step", "flaky", "slow", "timer", "timer", "task", "child", "signal", "race", "map")
 
@@ -21,7 +21,7 @@ _MOVES = ("step", "step", "flaky", "slow", "timer", "timer", "task", "child", "s
 def depending(label: str, style: str, turns: list[str]) -> dict[str, Any]:
     """Its idempotency key is the same on every attempt, so its arguments must be too."""
     Current.world.ledger.expect_unchanged(f"the turns before {label}", turns, "G12")
-    return work(label, style)
+    return item(Job(label=label, style=style))
 
 
 @app.workflow

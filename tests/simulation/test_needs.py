@@ -33,7 +33,8 @@ def hears_twice(ctx: Context) -> list[str]:
 
 
 def suspends(call):
-    return {"S": "Suspended"} in call.params.get("ExpressionAttributeValues", {}).values()
+    """Only a suspension and an end set or remove the time to wake."""
+    return "wa" in call.params.get("ExpressionAttributeNames", {}).values()
 
 
 def test_a_run_that_has_used_its_answer_is_not_due(system):

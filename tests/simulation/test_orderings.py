@@ -9,6 +9,7 @@ from earmark.testing import Killed, aws_error
 
 app = App(webhooks=[Webhook("https://hooks.test/", secret="whsec_c2VjcmV0")], retention=timedelta(0))
 question = app.task("question")
+lock = app.limit("lock", concurrency=1)
 
 
 @app.workflow
@@ -239,3 +240,17 @@ def test_a_wait_that_a_deploy_puts_into_a_winner_does_not_flip_the_race(system):
     answer(system, 0)
 
     assert system.instance(run).sub_status == "Suspended"
+
+
+@app.workflow
+def holds_and_goes_on(ctx: Context) -> None:
+    with ctx.hold(lock):
+        ctx.step(pay)
+    ctx.task(question).result()
+
+
+def test_a_place_is_free_once_its_block_is_left(system):
+    system.start(holds_and_goes_on)
+    system.start(holds_and_goes_on)
+
+    assert len(system.tasks()) == 2
