@@ -218,3 +218,29 @@ def test_code_that_exits_right_after_a_step_is_interrupted_after_three_kills(sys
     system.advance(hours=1)
 
     assert (system.instance(run).sub_status, len(exits)) == ("Interrupted", 3)
+
+
+@app.workflow
+def hears_two(ctx: Context) -> list[str]:
+    first = ctx.event("report")
+    ctx.task(question).result()
+    return sorted(ctx.all(first, ctx.event("report")))
+
+
+def test_a_run_stays_a_target_when_another_event_takes_its_oldest_wait(system):
+    def overtake_after_assigning(call, proceed):
+        reply = proceed()
+        if "targets_until" in call.params.get("ExpressionAttributeNames", {}).values() and not overtaken:
+            overtaken.append(True)
+            system.send_event("report", "second", settle=False)
+        return reply
+
+    overtaken = []
+    system.complete(system.start_and_wait_for_task(hears_two))
+    task = system.start_and_wait_for_task(hears_two)
+    system.clock.skip(seconds=1)
+    system.complete(task)
+    with system.intercepting(overtake_after_assigning):
+        system.send_event("report", "first")
+
+    assert system.output(task.instance_id) == ["first", "second"]

@@ -48,7 +48,10 @@ def assign(rt: Runtime, event: QueuedEvent) -> Outcome | None:
         if earlier.stage is Stage.KEPT:
             match(rt, earlier)
     if len(runs) > 1 or workflows_of(rt, event) or (runs and event.origin):
-        until = max((listed[0].since for listed in runs.values()), default=0)
+        # By each run's later waits too, since another event may take its oldest meanwhile.
+        until = max(
+            (max(each.since, event.sent_at) for listed in runs.values() for each in listed), default=0
+        )
         shared = [QueuedEvent.targets_until.set(until), QueuedEvent.origin.set(event.origin or event.id)]
         event.change(
             [QueuedEvent.stage.set(Stage.ASSIGNED), *shared, *jobs.forget_position()], event.unchanged
