@@ -27,9 +27,8 @@ def holds(ctx: Context, until_told: bool = False) -> None:
             ctx.task(release).result()
 
 
-@pytest.mark.parametrize(("workflow", "most"), [(calls, 2), (holds, 1)])
-def test_rivals_that_join_one_line_do_not_keep_each_other_going(system, rival_worker, workflow, most):
-    """Parking a step is an append, so its worker loses the fence, and its wake is sent again once."""
+@pytest.mark.parametrize("workflow", [calls, holds])
+def test_rivals_that_join_one_line_do_not_keep_each_other_going(system, rival_worker, workflow):
     holder, tries, in_rival = system.start_and_wait_for_task(holds, True), [], []
 
     def overtake_each_registration(call, proceed):
@@ -46,7 +45,7 @@ def test_rivals_that_join_one_line_do_not_keep_each_other_going(system, rival_wo
 
     with system.intercepting(overtake_each_registration):
         system.start(workflow, instance_id="waiter")
-    assert len(tries) == most
+    assert len(tries) == 1
     system.complete(holder)
     system.advance(minutes=15)
     assert system.instance("waiter").sub_status == "Finished"

@@ -302,7 +302,10 @@ class StepFuture(OperationFuture):
             elif self.phase is Phase.PARKED:
                 self._enter(Phase.READY)
 
-        self._note(entries.Parked, **where)
+        # Noting it again would cost a rival the fence, and that one's next wake would do the same.
+        last = self.operation.progress
+        if not (isinstance(last, entries.Parked) and where.items() <= vars(last).items()):
+            self._note(entries.Parked, **where)
         self._enter(Phase.PARKED, self._gives_up_at)
         self.replay.writer.after_commit(make_bookmark)
 
