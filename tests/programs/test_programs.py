@@ -10,8 +10,8 @@ from tests.programs.generator import generate
 from tests.programs.mishaps import Mishaps
 from tests.programs.world import START, world
 
-SEEDS = seeds.chosen([2, 8, 30, 46, 62, 75])
-"""Between them these run each kind of node, and end in each way."""
+SEEDS = seeds.chosen([2, 8, 30, 46, 62, 75, 94, 119])
+"""Between them these run each kind of node, and end in each way. The last two share much state."""
 
 
 @pytest.mark.parametrize("seed", SEEDS)
