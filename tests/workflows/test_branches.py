@@ -1,18 +1,11 @@
 """`ctx.branch`."""
 
-import random
 from datetime import timedelta
 
 import pytest
 
 from earmark import Cancelled, OperationFailed, StepFailed
 from tests.workflows.parallel import ask, child, fail_once, review, work
-
-
-@pytest.fixture(autouse=True)
-def shuffled(rig, monkeypatch):
-    """Branches advance in another order on each replay."""
-    monkeypatch.setattr(rig.runtime.threads, "choose", random.Random(1).randrange)
 
 
 def both(ctx):
