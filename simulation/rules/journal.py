@@ -152,7 +152,7 @@ MUTATIONS = (
         "An inserted step's outcome does not record its place",
         "inserting",
         "replay/order.py",
-        {"self._next += self._journal.followers.get(operation.key, ())": "pass"},
+        {"return self._last if step.opening.inserted else None": "return None"},
     ),
     Mutation(
         "G12d",

@@ -106,6 +106,7 @@ def test_an_event_that_comes_while_a_wait_is_being_entered_is_not_missed(system,
 def test_a_purge_leaves_the_rows_that_tell_a_slow_worker_it_has_lost(system, before_write, rival_worker):
     def finish_and_purge():
         rival_worker("slow")
+        system.deliver("delivery")
         system.complete(system.task("slow"), settle=False)
         rival_worker("slow")
         system.tick(settle=False)
@@ -247,6 +248,17 @@ def holds_and_goes_on(ctx: Context) -> None:
     with ctx.hold(lock):
         ctx.step(pay)
     ctx.task(question).result()
+
+
+@app.workflow
+def leaves_a_step_behind(ctx: Context) -> None:
+    ctx.start(pay)
+
+
+def test_a_run_ends_only_after_the_step_that_it_started(system):
+    run = system.start(leaves_a_step_behind)
+
+    assert "completed" in str(system.journal(run))
 
 
 def test_a_place_is_free_once_its_block_is_left(system):
