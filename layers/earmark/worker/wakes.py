@@ -99,7 +99,7 @@ def _wake(rt: Runtime, replay: Replay, wake: Wake, record: batches.Record) -> No
     except Halt:
         # The needs stay due, so if this message is lost the run is woken all the same.
         _save_attempts(rt, replay)
-        if not _leaves_it_to_a_rival(replay, wake):
+        if not _leaves_it_to_a_rival(replay):
             queues.send_wake(rt, wake.pk, rt.new_id(24))
     except Exception as error:
         _save_attempts(rt, replay)
@@ -109,9 +109,9 @@ def _wake(rt: Runtime, replay: Replay, wake: Wake, record: batches.Record) -> No
         telemetry.log_failure("message failed and was sent anew", error)
 
 
-def _leaves_it_to_a_rival(replay: Replay, wake: Wake) -> bool:
-    """A need's wake is sent again once. If every loser sent one, rivals could keep beating each other."""
-    return replay.history.log.is_lost and replay.head.running and wake.due_at is None
+def _leaves_it_to_a_rival(replay: Replay) -> bool:
+    """What that one has not seen is resent. If losers sent wakes, rivals could keep beating each other."""
+    return replay.history.log.is_lost and replay.head.running
 
 
 def _advance(rt: Runtime, replay: Replay, record: batches.Record) -> Ending | None:
