@@ -277,3 +277,12 @@ def test_a_worker_that_was_overtaken_does_not_set_a_tag_back(system, rival_worke
         system.start(staged, instance_id="run")
     system.advance(minutes=15)
     assert overtaken and system.instance("run").tags == {"stage": "late"}
+
+
+def test_the_loser_of_the_fence_sends_no_wake(system, before_write, rival_worker):
+    with before_write(lambda: rival_worker("run"), k="task"):
+        system.start(asks_twice, instance_id="run")
+    assert [call.messages for call in system.calls if call.function == "worker" and call.messages] == []
+    for answer in (10, 20):
+        system.complete(system.task("run"), answer)
+    assert system.output("run") == [10, 20]
