@@ -158,7 +158,7 @@ class History:
             return bool(not row.closed or row.unchecked or row.due_shard or row.sk in owners)
 
         changing = (each for each in closed if each.outcome_position >= known and may_change(each))
-        position = min([self.journal.length, *(each.outcome_position for each in changing)])
+        position = min((each.outcome_position for each in changing), default=self.journal.length)
         return position if len(closed) > ROWS_FOR_A_KEY else None
 
     def _is_skipped(self, operation: Operation) -> bool:

@@ -33,8 +33,8 @@ def test_a_run_keeps_to_its_write_units_and_its_dollars_a_million(
     assert usage.dollars_per_million() <= dollars
 
 
-def test_from_its_completion_to_its_finish_the_reference_workflow_takes_at_most_20_calls():
-    assert sum(measured(counts.completion_to_finish).calls.values()) <= 20
+def test_from_its_completion_to_its_finish_the_reference_workflow_takes_at_most_21_calls():
+    assert sum(measured(counts.completion_to_finish).calls.values()) <= 21
 
 
 def test_one_more_step_takes_a_write_unit_its_share_of_a_page_and_no_message():

@@ -68,6 +68,29 @@ question = app.task("question")
 
 
 @app.workflow
+def asks_and_then(ctx: Context, kind: str) -> None:
+    ctx.task(question).result()
+    (ctx.child(waiter) if kind == "child" else ctx.task(question)).result()
+
+
+@pytest.mark.parametrize("kind", ["child", "task"])
+def test_what_a_stale_worker_opens_on_a_later_wake_is_cancelled(system, before_write, rival_worker, kind):
+    """Its suspension would change nothing, but that write is how it learns that it has lost the fence."""
+
+    def cancel_it():
+        with system.dropping_messages():
+            system.cancel("run", force=True, settle=False)
+        rival_worker("run")
+
+    task = system.start_and_wait_for_task(asks_and_then, kind, instance_id="run")
+    with before_write(cancel_it, k=kind):
+        system.complete(task)
+    system.advance(minutes=5)
+    assert {run.sub_status for run in system.instances()} == {"Cancelled"}
+    assert system.tasks() == []
+
+
+@app.workflow
 def twice(ctx: Context, again: bool) -> None:
     ctx.task(question, again).result()
     if again:

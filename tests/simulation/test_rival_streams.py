@@ -3,6 +3,8 @@
 from contextvars import Context as Variables
 from types import SimpleNamespace
 
+import pytest
+
 from earmark import App, Context, current_step
 from earmark.testing import Killed
 
@@ -18,6 +20,16 @@ def speak() -> str:
 @app.workflow
 def speaks(ctx: Context) -> str:
     return ctx.step(speak)
+
+
+question = app.task("question")
+
+
+@app.workflow
+def speaks_between_tasks(ctx: Context) -> None:
+    ctx.task(question).result()
+    ctx.step(speak)
+    ctx.task(question).result()
 
 
 def saying(text):
@@ -56,7 +68,8 @@ def test_a_worker_that_has_been_overtaken_adds_no_chunk(system, rival_worker):
     assert run(system, overtaken, lambda: "silent") == ("silent", [])
 
 
-def test_a_run_does_not_end_on_the_chunks_of_a_rival(system, rival_worker):
+@pytest.mark.parametrize("workflow", [speaks, speaks_between_tasks])
+def test_a_run_neither_ends_nor_waits_on_the_chunks_of_a_rival(system, rival_worker, workflow):
     def silent():
         Variables().run(rival_worker, "run")
         return "silent"
@@ -65,4 +78,10 @@ def test_a_run_does_not_end_on_the_chunks_of_a_rival(system, rival_worker):
         saying("lost")
         raise Killed
 
-    assert run(system, silent, dying) == ("silent", [])
+    now.attempts = [silent, dying]
+    system.start(workflow, instance_id="run")
+    for task in system.tasks():
+        system.complete(task)
+    system.advance(minutes=10)
+    results = [entry["result"] for entry in system.journal("run") if entry["name"] == "speak"]
+    assert (results, system.chunks("run")) == (["silent"], [])

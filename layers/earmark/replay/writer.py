@@ -59,13 +59,6 @@ class Writer:
         return len(self._effects) >= _MOST_EFFECTS
 
     @property
-    def is_up_to_date(self) -> bool:
-        """This worker has taken the fence, and another append would store nothing and merge no pages."""
-        log = self._history.log
-        has_more = self.unwritten or self._changes or self._commands or self._unseen != self._head.unseen
-        return log.has_appended and not (has_more or self.stream or log.is_worth_merging(self._head.tail))
-
-    @property
     def has_unwritten_attempts(self) -> bool:
         return any(map(_tells_of_an_attempt, self.unwritten))
 
@@ -114,11 +107,6 @@ class Writer:
     def change_head(self, name: str, value: object) -> None:
         self._changes[name], self.is_urgent = assign(getattr(Head, name), value), True
 
-    def settling(self, rt: Runtime) -> list[Action]:
-        """What tells later wakes that they need read fewer bookmarks, if that is news."""
-        settled = self._history.settled(rt.now() - rt.settings.writer_lifetime_ms)
-        return [] if settled == self._head.settled else [assign(Head.settled, settled)]
-
     def after_commit(self, effect: Effect) -> None:
         self._effects.append(effect)
 
@@ -148,11 +136,8 @@ class Writer:
 
     def commit(self, rt: Runtime, *, nearly_last: bool = False) -> None:
         is_slow = rt.deadline.elapsed_ms >= SLOW_MS and not nearly_last
-        actions: list[Action] = [Head.state.set(RunState.EXECUTING)] if is_slow else []
-        if not self._history.log.has_appended and self._head.state is RunState.SUSPENDED:
-            # It may be the wake's only append.
-            actions += [Head.updated_at.set(rt.now()), *self.settling(rt)]
-        self._append(rt, actions, nearly_last=nearly_last)
+        showing = [Head.state.set(RunState.EXECUTING)] if is_slow else []
+        self._append(rt, showing, nearly_last=nearly_last)
 
     def conclude(
         self, rt: Runtime, actions: Sequence[Action], told: Sequence[Command] = (), **options: bool
@@ -179,10 +164,6 @@ class Writer:
         self._history.journal.length = self._history.log.length + len(self.unwritten)
         self._history.journal.seen = min(self._history.journal.seen, self._history.log.length)
 
-    @property
-    def _unseen(self) -> int | None:
-        return self._history.journal.length - self._history.journal.seen or None
-
     @contextmanager
     def _announcing(self, commands: Sequence[Command]) -> Iterator[None]:
         """They tell of what the block's write does, so if that fails, no later write may commit them."""
@@ -198,11 +179,11 @@ class Writer:
             raise
 
     def _append(self, rt: Runtime, actions: Sequence[Action], **options: bool) -> None:
-        log = self._history.log
+        log, journal = self._history.log, self._history.journal
         if log.is_lost:
             raise Halt(Yielded())
         self.record_interventions()
-        unseen = assign(Head.unseen, self._unseen)
+        unseen = assign(Head.unseen, journal.length - journal.seen or None)
         changes = [*actions, *self._riders(rt), *interventions.removing(self._head, self.unwritten), unseen]
         if not log.append(self.unwritten, changes, **options):
             raise Halt(Yielded())

@@ -54,7 +54,6 @@ class Log:
         """Also if the append that was to name them failed."""
         self._ids = [head.append_id]
         """That of the last append, and of each try since then that may have landed and can be made again."""
-        self.has_appended = False
         self.stream_length = head.stream_length or 0
         """As this worker has read or made it."""
         self._pages = dict(pages)
@@ -112,9 +111,6 @@ class Log:
         head = self._head
         return head.vanished or not head.running or head.append_id not in self._ids
 
-    def is_worth_merging(self, tail: bytes | None) -> bool:
-        return sum(map(Page.stored_bytes, self._chain()), len(tail or b"")) >= MERGE_BYTES
-
     def outgrows_head(self, new: Sequence[Entry]) -> bool:
         """Whether a last append of these would leave the run with pages."""
         return self._has_pages or len(entries.pack([*self._tail, *new])) > _LAST_TAIL_BYTES
@@ -136,7 +132,9 @@ class Log:
         tail, last_page, input = [*self._tail, *new], self._last_page, self._input
         packed = entries.pack(tail) if tail else None
         changes = list(actions)
-        merges = will_be_read and self.is_worth_merging(packed)
+        merges = (
+            will_be_read and sum(map(Page.stored_bytes, self._chain()), len(packed or b"")) >= MERGE_BYTES
+        )
         # Without entries the input stays on the head, where a keyed start may yet replace it.
         if merges or (packed and len(packed) > (_LAST_TAIL_BYTES if nearly_last else self._room_bytes())):
             if last_page is None:
@@ -174,7 +172,7 @@ class Log:
         self._ids += [] if unless_requested else [mine]
         head.change([*actions, Head.append_id.set(mine)], condition)
         if won := head.append_id == mine and not head.vanished:
-            self._ids, self.has_appended = [mine], True
+            self._ids = [mine]
         return won
 
     def _chain(self) -> list[Page]:

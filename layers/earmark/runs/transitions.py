@@ -206,12 +206,6 @@ def suspending(rt: Runtime, head: Head, wake_at: int | None) -> list[Action]:
     ]
 
 
-def is_suspended_until(head: Head, wake_at: int | None) -> bool:
-    """Whether the head is already as `suspending` would leave it."""
-    is_in_lane = due.lane_of(head) == (None if wake_at is None else Lane.TIMER) and head.wake_at == wake_at
-    return head.state is RunState.SUSPENDED and is_in_lane and not (head.error or head.replay_note)
-
-
 def interrupting(rt: Runtime, head: Head, error: dict[str, Any]) -> list[Action]:
     return [*_entering(RunState.INTERRUPTED, rt.now()), Head.error.set(head.store(error)), *due.never()]
 

@@ -42,10 +42,8 @@ from earmark.worker import announcing, tidying
 def suspend(rt: Runtime, replay: Replay, suspended: Suspended) -> None:
     head, wake_at = replay.head, suspended.wake_at
     is_announced = due.lane_of(head) == Lane.TIMER and head.wake_at == wake_at
-    settling = replay.writer.settling(rt)
-    # A bookmark's wake finds the head suspended, and if it is quick it may leave nothing more to say.
-    if settling or not (replay.writer.is_up_to_date and transitions.is_suspended_until(head, wake_at)):
-        replay.writer.conclude(rt, [*transitions.suspending(rt, head, wake_at), *settling], will_be_read=True)
+    settled = assign(Head.settled, replay.history.settled(rt.now() - rt.settings.writer_lifetime_ms))
+    replay.writer.conclude(rt, [*transitions.suspending(rt, head, wake_at), settled], will_be_read=True)
     if wake_at is not None and not is_announced:
         # Never at once, or timers that are milliseconds apart would each have a replay.
         queues.notify(rt, head.pk, head.sk, at_ms=max(wake_at, rt.now() + 1))
