@@ -105,7 +105,7 @@ MUTATIONS = (
         "G1-progress",
         "A report that a dead worker held back is lost",
         "tagging",
-        "authoring/context.py",
+        "authoring/base_context.py",
         {"elif replay.after_crash:": "elif False:"},
     ),
     Mutation(

@@ -6,13 +6,12 @@ from functools import partial
 
 from earmark.bookmarks.bookmark import Kind
 from earmark.core import resources
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import MINUTE
 from earmark.messaging.dead_letters import DeadLetter
 from earmark.runs import transitions
 from earmark.runs.heads import Head
 from earmark.runs.journal import State
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 from simulation.clients import Client
 from simulation.loop import Process
 from simulation.receiver import HUNG_TENANT
@@ -71,7 +70,7 @@ def retry_interrupted(client: Client) -> None:
         return [head for head in heads if world.ledger.is_interrupted_by_kills(head)]
 
     def retry(head: Head) -> None:
-        with suppress(*AWS_ERRORS, Contention):
+        with suppress(*FAILED_CALL):
             transitions.retry(world.runtime, deepcopy(head))
 
     client.done = True

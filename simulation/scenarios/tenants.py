@@ -7,11 +7,10 @@ from functools import partial
 from earmark import erasure
 from earmark.cli.doctor import ticks
 from earmark.core import bounds, resources
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import MINUTE, SECOND
 from earmark.devtools import events as lambda_events
 from earmark.storage import due
-from earmark.storage.rows import SYSTEM, Contention, Row
+from earmark.storage.rows import FAILED_CALL, SYSTEM, Row
 from simulation import app
 from simulation.clients import Client
 from simulation.loop import Process
@@ -93,7 +92,7 @@ def _store(client: Client, write: Callable[[], Row]) -> Row:
     loop, written = client.world.loop, list[Row]()
 
     def attempt() -> None:
-        with suppress(*AWS_ERRORS, Contention):
+        with suppress(*FAILED_CALL):
             written.append(write())
 
     while not written:

@@ -6,10 +6,9 @@ from earmark import telemetry
 from earmark.api.routing import MethodNotAllowed, Reply
 from earmark.api.wire import Mistake, Problem
 from earmark.core import bounds
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.errors import Invalid, NotFound, Refusal, Unavailable
 from earmark.storage.payloads import PayloadMissing
-from earmark.storage.rows import Contention, NewerFormat
+from earmark.storage.rows import FAILED_CALL, NewerFormat
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -28,7 +27,7 @@ def refusal_for(error: Exception) -> Refusal:
     telemetry.log_failure("request failed", error)
     if isinstance(error, NewerFormat):
         return Unavailable("A later version of Earmark wrote this data, and only that version can read it.")
-    if isinstance(error, (*AWS_ERRORS, Contention)):
+    if isinstance(error, FAILED_CALL):
         return Unavailable("An AWS service failed or is busy. The request may have taken effect; repeat it.")
     return Internal("The request failed unexpectedly. The log has the cause, under this request id.")
 

@@ -10,11 +10,10 @@ from pynamodb.attributes import UnicodeAttribute
 
 from earmark import telemetry
 from earmark.api.routing import Request
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.runs.heads import Head, RunState
 from earmark.runtime import Runtime
-from earmark.storage.rows import SYSTEM, Contention, Row, ttl_at
+from earmark.storage.rows import FAILED_CALL, SYSTEM, Row, ttl_at
 from earmark.values import jsontext
 
 RETRY_AFTER_SECONDS = 3
@@ -65,7 +64,7 @@ def until(
             pause_ms = min(max((now - began_ms) / 5, _SHORTEST_PAUSE_MS), longest_pause_ms, until_ms - now)
             rt.clock.sleep(pause_ms / SECOND)
             rt.meanwhile()
-            with suppress(*AWS_ERRORS, Contention):
+            with suppress(*FAILED_CALL):
                 read_again()
     finally:
         if place and rt.now() < until_ms:
@@ -76,7 +75,7 @@ def _take(request: Request, until_ms: int) -> Place | None:
     """Write, and then count. Of two who want the last place, at least one sees the other."""
     rt, owner = request.rt, jsontext.digest(request.tenant)[:8]
     place = Place(_PLACES, f"{until_ms:014d}/{rt.new_id()}", owner=owner, ttl=ttl_at(until_ms))
-    with suppress(*AWS_ERRORS, Contention):
+    with suppress(*FAILED_CALL):
         if _has_room(rt, place):
             place.put()
             if _has_room(rt, place):
@@ -93,5 +92,5 @@ def _has_room(rt: Runtime, place: Place) -> bool:
 
 
 def _give_up(place: Place) -> None:
-    with suppress(*AWS_ERRORS, Contention):
+    with suppress(*FAILED_CALL):
         place.remove()

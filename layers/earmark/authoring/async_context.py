@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, cast, overlo
 
 from typing_extensions import TypeForm
 
-from earmark.authoring.context import BaseContext
-from earmark.authoring.references import declared
+from earmark.authoring.base_context import BaseContext
 from earmark.authoring.requests import Request
 from earmark.declarations.catalog import RequestKind, TaskKind
 from earmark.declarations.limits import Key, Limit
@@ -113,8 +112,7 @@ class AsyncContext(BaseContext):
 
         `assignees` are up to 20 names by which it can be listed. They do not limit who may answer.
         """
-        catalog = self._replay.catalog
-        spec = declared(catalog, catalog.tasks, "task", getattr(kind, "name", kind))
+        spec = self._task(kind)
         return self._loop.operations.begin_as(
             self._handles.AsyncTaskHandle,
             lambda: self._calls.task.start(self._replay, spec, payload, timeout, heartbeat, assignees),
@@ -150,8 +148,7 @@ class AsyncContext(BaseContext):
         self, kind: RequestKind[P, R], *, timeout: timedelta | None = None
     ) -> "AsyncHandle[Request[P, R]]":
         """Wait for the run's next request of this kind, oldest first."""
-        catalog = self._replay.catalog
-        spec = declared(catalog, catalog.requests, "request", getattr(kind, "name", kind))
+        spec = self._request(kind)
         return self._loop.operations.begin_as(
             self._handles.AsyncRequestHandle,
             lambda: self._calls.request.start(self._replay, spec, timeout, Request),
@@ -201,7 +198,7 @@ class AsyncContext(BaseContext):
         self, workflow: Any, input: Any = None, *, correlation_id: str | None = None, detached: bool = False
     ) -> "AsyncHandle[Any]":
         """Start another workflow. It is cancelled when this run ends, unless it is `detached`."""
-        spec = declared(self._replay.catalog, self._replay.catalog.workflows, "workflow", workflow)
+        spec = self._workflow(workflow)
         return self._begin(
             lambda: self._calls.child.start(self._replay, spec, input, correlation_id, detached)
         )

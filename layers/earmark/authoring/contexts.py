@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from earmark.authoring.context import BaseContext, Context
+from earmark.authoring.base_context import BaseContext
+from earmark.authoring.context import Context
 
 if TYPE_CHECKING:
     from earmark.replay.replay import Replay

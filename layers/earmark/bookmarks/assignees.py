@@ -11,10 +11,9 @@ from pynamodb.attributes import UnicodeAttribute
 
 from earmark.bookmarks.bookmark import Bookmark
 from earmark.core import bounds
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.errors import Invalid
 from earmark.storage import listings
-from earmark.storage.rows import Contention, Row
+from earmark.storage.rows import FAILED_CALL, Row
 from earmark.values import jsontext
 
 _PREFIX = "assignee/"
@@ -53,7 +52,7 @@ def rows_of(task: Bookmark) -> list[Assignment]:
 
 
 def withdraw(task: Bookmark) -> None:
-    with suppress(*AWS_ERRORS, Contention):
+    with suppress(*FAILED_CALL):
         Row.remove_many((task.pk, _sort_key(task, assignee)) for assignee in task.assignees or ())
 
 
@@ -66,7 +65,7 @@ def page(
     rows, cursor = listings.page(Assignment, *wanted, cursor=cursor, size=size, where=named)
     tasks = {(row.pk, row.sk): row for row in Bookmark.find_many([(row.pk, row.task_sk) for row in rows])}
     tasks = {key: task for key, task in tasks.items() if task.is_open}
-    with suppress(*AWS_ERRORS, Contention):
+    with suppress(*FAILED_CALL):
         Row.remove_many((row.pk, row.sk) for row in rows if (row.pk, row.task_sk) not in tasks)
     return list(tasks.values()), cursor
 

@@ -12,10 +12,9 @@ from contextlib import suppress
 from pynamodb.attributes import UnicodeAttribute
 
 from earmark.bookmarks.bookmark import Bookmark, Kind
-from earmark.core.aws import AWS_ERRORS
 from earmark.runs import heads
 from earmark.storage.attributes import IntegerAttribute, optional
-from earmark.storage.rows import Contention, Key, Row
+from earmark.storage.rows import FAILED_CALL, Key, Row
 from earmark.values import jsontext
 
 WAITERS, AFTER_WAITERS = "wait/", "wait0"
@@ -88,7 +87,7 @@ def enter(bookmark: Bookmark) -> None:
 def withdraw(bookmark: Bookmark) -> None:
     """Remove a closed bookmark's waiters, if possible. Any left go with the next event, or their run."""
     if not bookmark.is_open:
-        with suppress(*AWS_ERRORS, Contention):
+        with suppress(*FAILED_CALL):
             Row.remove_many(waiter_keys(bookmark))
 
 

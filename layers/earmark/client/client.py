@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self, get_args
 from urllib.parse import quote
 
 from earmark.api import wire
@@ -13,56 +13,13 @@ from earmark.api.wire_schedules import Overlap, Schedule
 from earmark.api.wire_talk import Chunk, RequestDefinition, RequestStatus, Retraction, RunToken, StreamPage
 from earmark.client.connections import Connections
 from earmark.client.limits import Limits
+from earmark.client.outcomes import NoReply, Outcome, Receipt, StillRunning
 from earmark.client.patience import Patience
 from earmark.client.tenants import Tenants
 from earmark.client.transport import HttpTransport, Transport
 from earmark.connections.views import Environment
 from earmark.core import bounds, preconditions
-from earmark.core.errors import EarmarkError, Invalid, Refusal
-
-Outcome = Literal[
-    "accepted", "duplicate", "conflict", "expired", "cancelled", "not_found", "invalid", "too_large"
-]
-
-_WHY_NO_REPLY = {
-    "Pending": "The run has yet to reply, and still may.",
-    "Unanswered": "The run ended or restarted without a reply.",
-}
-
-
-class Receipt(wire.Model):
-    """The outcome of answering a task. After `invalid` or `too_large`, the task is still open."""
-
-    outcome: Outcome
-    detail: str | None = None
-
-    @property
-    def ok(self) -> bool:
-        """The task has this answer, whether from this call or from an earlier one."""
-        return self.outcome in ("accepted", "duplicate")
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-
-class StillRunning(EarmarkError):
-    """`Client.wait` timed out. The run itself continues."""
-
-    def __init__(self, instance: wire.Instance, waited_seconds: float) -> None:
-        waits = f" It waits for: {instance.bookmarks[0].waiting_for}" if instance.bookmarks else ""
-        super().__init__(
-            f"Run {instance.id} is still {instance.sub_status} after {waited_seconds:g}s.{waits}"
-        )
-        self.instance = instance
-
-
-class NoReply(EarmarkError):
-    """A request has no result. Its `state` is `Rejected`, `Unanswered`, or after a timeout `Pending`."""
-
-    def __init__(self, request: RequestStatus) -> None:
-        why = request.error.message if request.error else _WHY_NO_REPLY.get(request.state)
-        super().__init__(f"The request {request.request_id} is {request.state}: {why}")
-        self.request, self.state = request, request.state
+from earmark.core.errors import Invalid, Refusal
 
 
 class Client:
@@ -81,8 +38,7 @@ class Client:
     as `Unreachable`.
     """
 
-    _outcomes = get_args(Outcome)
-    """The refusals of an answer that are returned as a `Receipt`."""
+    _refusals_as_receipts = get_args(Outcome)
 
     def __init__(
         self, url: str, api_key: str, *, attempts: int = 5, timeout: timedelta = timedelta(seconds=35)
@@ -264,7 +220,7 @@ class Client:
         assignee: str | Iterable[str] | None = None,
     ) -> Iterator[wire.Task]:
         """List the open tasks. With `assignee`, those of that name, or of any of several."""
-        names = None if assignee is None else [assignee] if isinstance(assignee, str) else list(assignee)
+        names = None if assignee is None else _names(assignee)
         if names is not None and not (names and all(names)):
             raise Invalid("The filter assignee is empty, which would match everything. Leave it out.")
         return self._api.items(
@@ -357,8 +313,7 @@ class Client:
         self, instance_id: str, *, requests: Iterable[str] = (), expires_in: timedelta = timedelta(hours=1)
     ) -> RunToken:
         """A token for a browser: it reads the run's stream, state and progress, and makes these requests."""
-        names = [requests] if isinstance(requests, str) else list(requests)
-        body = {"expiresIn": expires_in // timedelta(seconds=1), "requests": names}
+        body = {"expiresIn": expires_in // timedelta(seconds=1), "requests": _names(requests)}
         return self._api.call(RunToken, "POST", f"{_run(instance_id)}/tokens", body)
 
     def schedules(self) -> Iterator[Schedule]:
@@ -492,7 +447,7 @@ class Client:
         try:
             return self._api.call(Receipt, "POST", f"/tasks/{_name(task_id)}/{verb}", body)
         except Refusal as refusal:
-            if refusal.code not in self._outcomes:
+            if refusal.code not in self._refusals_as_receipts:
                 raise
             return Receipt.model_validate({"outcome": refusal.code, "detail": refusal.detail})
 

@@ -10,12 +10,11 @@ from earmark.connections import lifetimes, records
 from earmark.connections.records import Address, Code, ConnectionRow, Generation, Status
 from earmark.connections.vault import encryption
 from earmark.connections.views import Connection, view
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.core.errors import Conflict, GateClosed, Invalid, RetryAfter, Unavailable
 from earmark.runtime import Runtime
 from earmark.storage import listings
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 
 Renew = Callable[[Runtime, Address, int], None]
 """Records that the connection is in use, and refreshes it if the given generation is the current one."""
@@ -105,7 +104,7 @@ def token(rt: Runtime, address: Address, rejected: str | None, renew: Renew) -> 
 def _try_renewing(rt: Runtime, address: Address, generation: int, renew: Renew) -> None:
     try:
         renew(rt, address, generation)
-    except (*AWS_ERRORS, Contention) as error:
+    except FAILED_CALL as error:
         telemetry.log_failure("refresh on demand failed", error)
 
 

@@ -16,12 +16,11 @@ from earmark.connections.records import (
     active_listing,
     recovery_listing,
 )
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND, Deadline
 from earmark.outbox import commands, delivery, items, webhooks
 from earmark.runtime import Runtime
 from earmark.storage import due, listings
-from earmark.storage.rows import Contention, Transaction
+from earmark.storage.rows import FAILED_CALL, Contention, Transaction
 
 T = TypeVar("T")
 
@@ -72,7 +71,7 @@ def retry_until(deadline: Deadline, write: Callable[[], T]) -> T:
     while True:
         try:
             return write()
-        except (*AWS_ERRORS, Contention):
+        except FAILED_CALL:
             if deadline.remaining_ms <= (pause_seconds + 0.5) * SECOND:
                 raise
         deadline.clock.sleep(pause_seconds)

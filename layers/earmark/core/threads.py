@@ -27,6 +27,20 @@ class Cancellable(Protocol):
     def cancel(self) -> None: ...
 
 
+class Lock:
+    """A lock that may be held during an AWS call. The simulation's threads can wait only for an inbox."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self._token = inbox
+        inbox.put(None)
+
+    def __enter__(self) -> None:
+        self._token.get()
+
+    def __exit__(self, *error: object) -> None:
+        self._token.put(None)
+
+
 class Alarm:
     """Calls a function at most once, in the context in which the alarm was set."""
 
@@ -72,6 +86,9 @@ class Threads:
     def wakeup(self) -> Inbox:
         """An inbox for waiting on Earmark's own threads. Unlike one for steps, it moves no test's clock."""
         return queue.SimpleQueue()
+
+    def lock(self) -> Lock:
+        return Lock(self.wakeup())
 
     def alarm(self, delay_ms: int, function: Callable[[], object]) -> Cancellable:
         """Call a function after a delay, on another thread. One that is cancelled costs very little."""

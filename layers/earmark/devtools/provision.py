@@ -21,9 +21,9 @@ def provision(aws: Aws, prefix: str = "earmark") -> dict[str, str]:
     return {variable(setting): location for setting, location in locations.items()}
 
 
-def provision_source(aws: Aws, name: str, prefix: str = "earmark") -> str:
+def provision_source(aws: Aws, name: str) -> str:
     """Create the queue that stands in for a source's own, and one for its dead letters. Returns its URL."""
-    return _queue_pair(aws, resources.source_trigger(name).queue, prefix)
+    return _queue_pair(aws, resources.source_trigger(name).queue, "earmark")
 
 
 def queue_name(queue: Queue, *, dead_letters: bool = False, prefix: str = "earmark") -> str:

@@ -12,7 +12,6 @@ from pynamodb.expressions.update import Action
 
 from earmark import telemetry
 from earmark.core import bounds
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import DAY
 from earmark.core.errors import Refusal
 from earmark.declarations import limits
@@ -25,7 +24,7 @@ from earmark.runtime import Runtime
 from earmark.starts import starting
 from earmark.storage import due, payloads
 from earmark.storage.due import Lane
-from earmark.storage.rows import Contention, Row, Transaction, ttl_at
+from earmark.storage.rows import FAILED_CALL, Row, Transaction, ttl_at
 from earmark.values import jsontext
 
 _INLINE_BYTES = 16 * 1024
@@ -66,7 +65,7 @@ def announce(rt: Runtime, stored: Sequence[Member]) -> None:
         try:
             if len(by_batch) == 1 or not rt.deadline.near:
                 _count(rt, members)
-        except (*AWS_ERRORS, Contention) as error:
+        except FAILED_CALL as error:
             telemetry.log_failure("a batch was not told of its events, and may start late", error)
 
     with queues.batching(rt):

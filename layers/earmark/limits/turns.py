@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
-from earmark.core.aws import AWS_ERRORS
 from earmark.declarations.limits import Target
 from earmark.limits import claims, terms
 from earmark.limits.claims import Asker, Claim
@@ -14,7 +13,7 @@ from earmark.limits.places import Holder, Places, Use, run_of
 from earmark.runs import heads, transitions
 from earmark.runs.heads import Cancellation, Head, Turn, claimant_of
 from earmark.runtime import Runtime
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 
 
 def ask(rt: Runtime, head: Head, claim: Claim | None = None) -> bool:
@@ -50,7 +49,7 @@ def ending(rt: Runtime, head: Head) -> Iterator[None]:
         claims.change(rt, claim, expect_a_change)
     yield
     if not head.running:
-        with suppress(*AWS_ERRORS, Contention):
+        with suppress(*FAILED_CALL):
             claims.give_back(rt, claim, lambda holder: (holder.claimant, holder.since) == mine)
 
 

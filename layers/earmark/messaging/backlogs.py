@@ -28,7 +28,7 @@ from earmark.runtime import Runtime
 from earmark.storage import due
 from earmark.storage.attributes import IntegerAttribute
 from earmark.storage.due import Hit, Lane
-from earmark.storage.rows import Contention, NewerFormat, Row, tenant_of, ttl_at
+from earmark.storage.rows import FAILED_CALL, NewerFormat, Row, tenant_of, ttl_at
 
 LATE_MS = SECOND // 2
 """A wake that has waited this long may be in a backlog, and its row has had time to reach the index."""
@@ -81,7 +81,7 @@ class _Memory:
         return fed_until < position and sent_at + LATE_MS <= read_at
 
 
-def set_aside(rt: Runtime, wake: Wake, record: Record) -> bool:
+def defer(rt: Runtime, wake: Wake, record: Record) -> bool:
     """Whether to drop this wake, because its tenant's backlog will send it again."""
     late = rt.now() - record.sent_at >= (_FED_LATE_MS if wake.fed else LATE_MS)
     memory = _memory(rt)
@@ -103,7 +103,7 @@ def set_aside(rt: Runtime, wake: Wake, record: Record) -> bool:
                 memory.positions.clear()
             read_at = rt.now()
             memory.positions[tenant] = _reach_back(rt, tenant, wake.due_at).position, read_at
-    except (*AWS_ERRORS, Contention, NewerFormat) as error:
+    except (*FAILED_CALL, NewerFormat) as error:
         telemetry.log_failure("could not set a wake aside, so it is handled now", error)
     return memory.covers(tenant, position, record.sent_at)
 
@@ -152,7 +152,7 @@ def feed(rt: Runtime, message: Feed) -> None:
         _send_feed(rt, backlog)
 
 
-def not_set_aside(rt: Runtime) -> Callable[[str, list[Hit]], list[Hit]]:
+def not_deferred(rt: Runtime) -> Callable[[str, list[Hit]], list[Hit]]:
     """For one tick's resending: gives those of a tenant's overdue needs that its backlog will not see to."""
     backlogs: dict[str, Backlog | None] = {}
 

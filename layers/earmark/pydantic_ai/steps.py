@@ -28,7 +28,7 @@ from pydantic_ai.exceptions import ModelQuotaExceededError, ModelRequestRejected
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.toolsets import ToolsetTool
 
-from earmark.authoring.context import BaseContext
+from earmark.authoring.base_context import BaseContext
 from earmark.core import bounds
 from earmark.core.errors import ConfigurationError, RetryAfter, StepFailed
 from earmark.declarations.catalog import AGENT_PREFIX, Retry, StepSpec, check_retry, check_time_limit

@@ -21,7 +21,7 @@ _NAMED = 5
 class Arguments:
     """Each is recorded as digests of only what its caller gave, so that no default counts."""
 
-    excused: Collection[str] = ()
+    uncompared: Collection[str] = ()
     """Those that may differ, since a dry run cannot know them."""
 
     def __init__(self, values: Mapping[str, Validated[Any]], *, matched: bool = True) -> None:
@@ -68,17 +68,20 @@ class Arguments:
     def mismatch(self, operation: Operation) -> str | None:
         """How they differ from the operation's, in words. None if they do not."""
         names = self.differing(operation)
-        if names is None or (self.excused and all(name in self.excused for name in names)):
+        if names is None or (self.uncompared and all(name in self.uncompared for name in names)):
             return None
         recorded = operation.opening.arguments
         places = [
-            place for name in names if name not in self.excused for place in self._places(name, recorded)
+            path
+            for name in names
+            if name not in self.uncompared
+            for path in self._differing_paths(name, recorded)
         ]
         listed = ", ".join(map(repr, places[:_NAMED])) + (" and others" if places[_NAMED:] else "")
         which = f": {listed} {'differs' if len(places) == 1 else 'differ'}"
         return f"other arguments than it was recorded with{which if places else ''}."
 
-    def _places(self, name: str, recorded: Any) -> list[str]:
+    def _differing_paths(self, name: str, recorded: Any) -> list[str]:
         """The fields in which an argument differs, or else its name."""
         is_comparable = name in self.given and isinstance(recorded, dict)
         paths = digests.differing_fields(recorded.get(name, ()), self.given[name][0]) if is_comparable else []

@@ -3,7 +3,6 @@
 from contextlib import suppress
 
 from earmark.bookmarks import closing
-from earmark.core.aws import AWS_ERRORS
 from earmark.replay.endings import Halt, Suspended, WasCancelled, Yielded
 from earmark.replay.futures import Watch
 from earmark.replay.operations import hold
@@ -13,7 +12,7 @@ from earmark.replay.replay import Replay
 from earmark.runs import interventions, pauses
 from earmark.runs.heads import Cancellation, RunState
 from earmark.runtime import Runtime
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 
 
 def go_on(replay: Replay) -> None:
@@ -82,7 +81,7 @@ def _look_around(rt: Runtime, replay: Replay) -> None:
 
     It only informs, so a failure here must not cost an attempt its result.
     """
-    with suppress(*AWS_ERRORS, Contention):
+    with suppress(*FAILED_CALL):
         if replay.pool.note_slow_attempts(rt) or replay.head.state is not RunState.EXECUTING:
             replay.writer.commit(rt)
         else:

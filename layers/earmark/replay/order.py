@@ -42,7 +42,7 @@ class Order:
             if operation.outcome and operation.outcome.after == self._last_key and key not in self._next:
                 self._next.append(key)
 
-    def place_for(self, step: Operation) -> str | None:
+    def predecessor_of(self, step: Operation) -> str | None:
         """`Closed.after` for a step that closes now. Its branch may have later outcomes to come to."""
         return self._last_key if step.opening.inserted and step.turn is None else None
 

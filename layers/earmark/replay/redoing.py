@@ -50,7 +50,7 @@ class Redoing:
         A step may have had an attempt that died unrecorded, so without leave it keeps its idempotency key.
         """
         if self._has_acted(operation):
-            _need_leave(operation, self._open, f"is called with {how}")
+            _require_named_in_repeat(operation, self._open, f"is called with {how}")
         keeps_its_key = isinstance(operation.opening, entries.Step) and not self.is_named(operation)
         self._supersede([operation], anew=not keeps_its_key)
 
@@ -71,14 +71,16 @@ class Redoing:
         redos = [] if step.redone else self._since_the_end_of(step)
         failure = self._history.load(step.outcome.value).json if redos and step.outcome else None
         if step.ended_as(State.FAILED) and failure and failure["type"] == "OutcomeUnknown":
-            _need_leave(step, redos, "would run again, though it may have had its effect.")
+            _require_named_in_repeat(step, redos, "would run again, though it may have had its effect.")
 
     def drop(self, left: Iterable[Operation]) -> None:
         """The code has gone past these without coming to them."""
         dropped = self._relevant(left)
         for operation in dropped:
             if self._has_acted(operation) if operation.opening.has_effect else self._is_unread(operation):
-                _need_leave(operation, self._open, "is no longer reached.", to="go on without it")
+                _require_named_in_repeat(
+                    operation, self._open, "is no longer reached.", to="go on without it"
+                )
         self._supersede(dropped)
 
     def end_if_through(self, has_more_ahead: Callable[[], bool]) -> None:
@@ -105,7 +107,9 @@ class Redoing:
         """The same for what had been cancelled before a redo, by code or an end that the run now avoids."""
         if cancelled := [each for each in awaited if self._since_the_end_of(each)]:
             for child in (each for each in cancelled if isinstance(each.opening, entries.Child)):
-                _need_leave(child, self._since_the_end_of(child), "was cancelled, and is now awaited.")
+                _require_named_in_repeat(
+                    child, self._since_the_end_of(child), "was cancelled, and is now awaited."
+                )
             self._take_back(rt, cancelled)
 
     def _take_back(self, rt: Runtime | None, operations: list[Operation]) -> NoReturn:
@@ -178,7 +182,9 @@ def _is_named(operation: Operation, redos: list[Operation]) -> bool:
     return any(operation.opening.name in _asked(redo).repeat for redo in later)
 
 
-def _need_leave(operation: Operation, redos: list[Operation], problem: str, to: str = "do it again") -> None:
+def _require_named_in_repeat(
+    operation: Operation, redos: list[Operation], problem: str, to: str = "do it again"
+) -> None:
     if not _is_named(operation, redos):
         _interrupt(operation.opening.name, f"the {operation.label} {problem}", to)
 

@@ -7,7 +7,6 @@ from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
 from earmark.core import bounds
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.errors import Cancelled, ConfigurationError, Refusal, TooLarge
 from earmark.declarations.catalog import Catalog
 from earmark.history import History
@@ -26,14 +25,14 @@ from earmark.runs.entries import Closed, Opening
 from earmark.runs.journal import Operation, State, key_after
 from earmark.runtime import Runtime
 from earmark.storage import payloads
-from earmark.storage.rows import Contention, NewerFormat
+from earmark.storage.rows import FAILED_CALL, NewerFormat
 from earmark.telemetry import log
 from earmark.values import jsontext
 from earmark.values.codec import Codec
 
 T = TypeVar("T")
 
-STORAGE_ERRORS = (*AWS_ERRORS, Contention, NewerFormat, payloads.PayloadMissing)
+STORAGE_ERRORS = (*FAILED_CALL, NewerFormat, payloads.PayloadMissing)
 
 
 class Site:
@@ -271,7 +270,7 @@ class Replay:
         """Record an outcome. The workflow is given it in its turn."""
         operation = self.journal.operations[outcome.key]
         if isinstance(operation.opening, entries.Step):
-            outcome.after = self.order.place_for(operation)
+            outcome.after = self.order.predecessor_of(operation)
         self.writer.record(outcome, urgent=urgent)
         self.order.note_turn(operation)
         for then in self._on_closing.pop(outcome.key, ()):

@@ -1,16 +1,15 @@
 """Stores the progress that a workflow and its steps report, from any thread, at most once a second."""
 
-from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Container
+from contextlib import suppress
 
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.core.threads import Cancellable
 from earmark.history import History
 from earmark.runs import reports
 from earmark.runs.reports import Report
 from earmark.runtime import Runtime
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 
 _INTERVAL_MS = SECOND
 
@@ -25,16 +24,14 @@ class Reporter:
         self._next_write_ms = 0
         self._alarm: Cancellable | None = None
         self._closed = False
-        # A lock that is held during a write. The simulation's threads can wait only for an inbox.
-        self._token = rt.threads.inbox()
-        self._token.put(None)
+        self._lock = rt.threads.lock()
 
     @property
     def has_report(self) -> bool:
         return self._latest is not None
 
     def report(self, report: Report) -> None:
-        with self._alone():
+        with self._lock:
             if self._closed:
                 return
             self._latest = report
@@ -48,7 +45,7 @@ class Reporter:
 
     def recover(self, report: Report, steps_to_come: Container[str]) -> None:
         """Take a replayed report that a dead worker may have held back, unless a later step's is stored."""
-        with self._alone():
+        with self._lock:
             if self._next_write_ms == 0 and not (self._stored and self._stored.step_key in steps_to_come):
                 self._latest = report
 
@@ -57,7 +54,7 @@ class Reporter:
 
     def __exit__(self, *error: object) -> None:
         """Write the last report. The head comes after it, so whoever sees the run's end sees that too."""
-        with self._alone():
+        with self._lock:
             self._closed, alarm = True, self._alarm  # A step that has timed out may still be running.
         if alarm:
             alarm.cancel()
@@ -73,19 +70,11 @@ class Reporter:
                 self._stored = latest
 
     def _on_alarm(self) -> None:
-        with self._alone():
+        with self._lock:
             self._alarm = None
             self._try_to_write()
 
     def _try_to_write(self) -> None:
         """It only informs, so a failure must not fail the step that reported."""
-        with suppress(*AWS_ERRORS, Contention):
+        with suppress(*FAILED_CALL):
             self._write()
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        self._token.get()
-        try:
-            yield
-        finally:
-            self._token.put(None)

@@ -14,7 +14,6 @@ from typing import NamedTuple, Protocol
 from pynamodb.expressions.update import Action
 
 from earmark.core import bounds
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.errors import TooLarge
 from earmark.core.threads import Cancellable
 from earmark.history import History
@@ -24,7 +23,7 @@ from earmark.runs.heads import Head
 from earmark.runs.streams import Chunk, Segment
 from earmark.runtime import Runtime
 from earmark.storage import payloads
-from earmark.storage.rows import Contention, Transaction
+from earmark.storage.rows import FAILED_CALL, Transaction
 
 _INTERVAL_MS = 200
 _SEGMENT_BYTES = 300_000
@@ -62,9 +61,7 @@ class Stream:
         """A write that fails may have landed, so the next try has the same items."""
         self._alarm: Cancellable | None = None
         self._lock = threading.Lock()
-        # Unlike that lock, this one is held during a write. The simulation's threads wait only for an inbox.
-        self._turn = rt.threads.wakeup()
-        self._turn.put(None)
+        self._writing = rt.threads.lock()
 
     def emit(self, attempt: Attempt, value: object) -> None:
         chunk = Chunk.of(value)
@@ -80,7 +77,7 @@ class Stream:
                 self._sources[attempt] = self._rt.new_id(10)
             self._add(_Unwritten(self._sources[attempt], chunk))
         if self._unwritten_bytes >= _SEGMENT_BYTES:  # So that memory stays bounded.
-            with suppress(*AWS_ERRORS, Contention):
+            with suppress(*FAILED_CALL):
                 self._write(everything=False)
         self._write_soon()
 
@@ -146,7 +143,7 @@ class Stream:
             if (wait_ms := self._next_write_ms - self._rt.now()) > 0 and not on_alarm:
                 self._set_alarm(wait_ms)
                 return
-        with suppress(*AWS_ERRORS, Contention):  # It is tried again, at the latest before the step's append.
+        with suppress(*FAILED_CALL):  # It is tried again, at the latest before the step's append.
             self._write(everything=False)
         with self._lock:
             if (self._unwritten or self._batch) and not (self._alarm or self._is_closed or self._is_lost):
@@ -159,16 +156,15 @@ class Stream:
         """Write one segment, or as many as hold what has been added so far."""
         with self._lock:
             self._writers += 1
-        self._turn.get()
         try:
-            left = len(self._batch) + len(self._unwritten)
-            while left > 0 and not self._is_lost:
-                self._batch = self._batch or self._take_batch()
-                self._next_write_ms = self._rt.now() + _INTERVAL_MS
-                self._is_lost = not self._store(self._batch)
-                left, self._batch = left - len(self._batch) if everything else 0, []
+            with self._writing:
+                left = len(self._batch) + len(self._unwritten)
+                while left > 0 and not self._is_lost:
+                    self._batch = self._batch or self._take_batch()
+                    self._next_write_ms = self._rt.now() + _INTERVAL_MS
+                    self._is_lost = not self._store(self._batch)
+                    left, self._batch = left - len(self._batch) if everything else 0, []
         finally:
-            self._turn.put(None)
             with self._lock:
                 self._writers -= 1
 

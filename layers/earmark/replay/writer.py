@@ -148,7 +148,7 @@ class Writer:
 
     def restart(self, rt: Runtime, actions: Sequence[Action], told: Sequence[Command]) -> None:
         with self._announcing(told):
-            if not self._history.log.begin_anew([*actions, *self._riders(rt)]):
+            if not self._history.log.begin_anew([*actions, *self._pending_head_changes(rt)]):
                 raise Halt(Yielded())
             self._written()
 
@@ -184,7 +184,12 @@ class Writer:
             raise Halt(Yielded())
         self.record_interventions()
         unseen = assign(Head.unseen, journal.length - journal.seen or None)
-        changes = [*actions, *self._riders(rt), *interventions.removing(self._head, self.unwritten), unseen]
+        changes = [
+            *actions,
+            *self._pending_head_changes(rt),
+            *interventions.removing(self._head, self.unwritten),
+            unseen,
+        ]
         if not log.append(self.unwritten, changes, **options):
             raise Halt(Yielded())
         self._written()
@@ -200,7 +205,7 @@ class Writer:
             history.is_only_head = False
         return [Head.marker.set(self._staged[0].marker)] if self._staged else []
 
-    def _riders(self, rt: Runtime) -> list[Action]:
+    def _pending_head_changes(self, rt: Runtime) -> list[Action]:
         """What the next append changes on the head, whatever its own purpose."""
         if redone := self._redone_sources():
             self.open_stream(rt).retract(redone)

@@ -26,7 +26,6 @@ from typing import Any
 from pynamodb.expressions.condition import Condition
 from pynamodb.expressions.update import Action
 
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import DAY, SECOND, milliseconds
 from earmark.messaging import queues
 from earmark.runs import heads, tags
@@ -37,7 +36,7 @@ from earmark.runtime import Runtime
 from earmark.storage import due, listings, payloads
 from earmark.storage.attributes import assign
 from earmark.storage.due import Lane
-from earmark.storage.rows import Contention, Key, Transaction, ttl_at
+from earmark.storage.rows import FAILED_CALL, Contention, Key, Transaction, ttl_at
 from earmark.telemetry import log
 from earmark.values.codec.encoded import Encoded
 
@@ -114,7 +113,7 @@ def draft(rt: Runtime, tenant: str, request: Start) -> Head:
 def note_start(head: Head) -> None:
     parent = heads.instance_id_of(head.parent_pk) if head.parent_pk else None
     log.info("run started", tenant_id=head.tenant, instance_id=head.id, workflow=head.workflow, parent=parent)
-    with suppress(*AWS_ERRORS, Contention):  # The run's worker writes those that are missing.
+    with suppress(*FAILED_CALL):  # The run's worker writes those that are missing.
         tags.index(head)
 
 
@@ -183,7 +182,7 @@ def begin_turn(head: Head, as_read: Condition) -> bool:
 
 
 def note_replay(head: Head, note: str, kills: int, as_read: Condition) -> None:
-    """Like the next two, it is no change of state."""
+    """It amends the head, and so leaves its state and version as they are."""
     head.replay_note = note  # If the call fails, the note may be stored all the same.
     head.amend([Head.replay_note.set(note), Head.replay_kills.set(kills), Head.hung_at.remove()], as_read)
 

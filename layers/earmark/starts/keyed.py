@@ -7,7 +7,6 @@ only decides whether a start makes a run. Each decision is one transaction with 
 from contextlib import suppress
 from functools import partial
 
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND, milliseconds
 from earmark.core.errors import Invalid
 from earmark.declarations import limits
@@ -24,7 +23,7 @@ from earmark.runtime import Runtime
 from earmark.starts import owed_starts
 from earmark.starts.started import Started
 from earmark.storage import payloads
-from earmark.storage.rows import Contention, Transaction
+from earmark.storage.rows import FAILED_CALL, Contention, Transaction
 from earmark.values.codec.encoded import Encoded
 
 _TRIES = 60
@@ -178,7 +177,7 @@ def _create(
     transitions.note_start(head)
     has_turn = False
     # Its worker would do this too. Done here, it keeps the order of the starts, and tells the caller.
-    with suppress(*AWS_ERRORS, Contention):
+    with suppress(*FAILED_CALL):
         has_turn = turns.ask(rt, head, claim)
     queues.wake(rt, head)
     if displaced:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import DAY
 from earmark.runtime import Runtime
 from earmark.storage.attributes import IntegerAttribute
-from earmark.storage.rows import Contention, Row, ttl_at
+from earmark.storage.rows import FAILED_CALL, Row, ttl_at
 
 
 class Lease(Row, discriminator="lease"):
@@ -30,7 +29,7 @@ def acquire(rt: Runtime, tenant: str, name: str, until_ms: int) -> Lease | None:
 
 def release(lease: Lease) -> None:
     """Give a lease up, if possible: it expires anyway. The fence keeps a late holder from ending the next."""
-    with suppress(*AWS_ERRORS, Contention):
+    with suppress(*FAILED_CALL):
         lease.amend([Lease.expires_at.set(0)], Lease.fence == lease.fence)
 
 

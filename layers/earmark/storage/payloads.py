@@ -20,11 +20,10 @@ from typing import Any
 
 from pynamodb.attributes import BinaryAttribute
 
-from earmark.core.aws import AWS_ERRORS
 from earmark.storage import folders, objects, side_rows
 from earmark.storage.folders import Folder
 from earmark.storage.objects import PayloadMissing as PayloadMissing
-from earmark.storage.rows import Contention, Row
+from earmark.storage.rows import FAILED_CALL, Row
 from earmark.values import jsontext
 from earmark.values.codec.encoded import Encoded
 
@@ -100,7 +99,7 @@ def load_encoded(pk: str, stored: bytes | None, at_hand: Mapping[str, bytes] = _
 
 def remove(pk: str, stored: bytes | None) -> None:
     """Delete what a value takes outside its row, which alone named it. If that fails, a sweep will."""
-    with suppress(*AWS_ERRORS, Contention):
+    with suppress(*FAILED_CALL):
         objects.remove([folders.key(pk, path)] if (path := path_of(stored)) else [])
     Row.remove_many((pk, sk) for sk in side_rows.keys(stored))
 

@@ -14,6 +14,7 @@ from pynamodb.models import Model
 from pynamodb.transactions import TransactWrite
 
 from earmark.core import bounds, resources
+from earmark.core.aws import AWS_ERRORS
 from earmark.core.errors import EarmarkError
 from earmark.storage import tables
 from earmark.storage.attributes import IntegerAttribute, optional
@@ -32,6 +33,10 @@ class NewerFormat(EarmarkError):
 
 class Contention(EarmarkError):
     """DynamoDB kept refusing a call that could yet succeed. Nothing is decided: try again later."""
+
+
+FAILED_CALL = (*AWS_ERRORS, Contention)
+"""A call that raises one of these may or may not have taken effect."""
 
 
 class Row(Model):

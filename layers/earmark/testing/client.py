@@ -50,7 +50,7 @@ class HandlerTransport(Transport):
 
 class KitClient(Client):
     # An answer that does not fit is a mistake in the test, so it is raised.
-    _outcomes = ("conflict", "expired", "cancelled")
+    _refusals_as_receipts = ("conflict", "expired", "cancelled")
 
     def __init__(self, transport: HandlerTransport) -> None:
         self._api = transport

@@ -20,7 +20,6 @@ from earmark import bootstrap
 from earmark.authoring import checks
 from earmark.authoring.app import App, catalog_of
 from earmark.core import resources
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND, SystemClock, to_ms
 from earmark.core.errors import ConfigurationError
 from earmark.core.outbound import Reply
@@ -29,7 +28,7 @@ from earmark.core.settings import Settings, variable
 from earmark.devtools.events import scheduled
 from earmark.runtime import Runtime
 from earmark.storage.due import Lane
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 from earmark.telemetry import log
 from earmark.testing import emulator, events, interruptions, posts
 from earmark.testing.calls import AwsCall, Hook, Killed
@@ -43,7 +42,7 @@ _SCHEDULED = [f.name for f in resources.FUNCTIONS if any(isinstance(t, ScheduleT
 _DEFAULTS = {"index_shards": 2, "batch_concurrency": 1, "public_url": f"https://{events.HOST}"}
 _INVOCATIONS_TO_SETTLE = 20_000
 # What kills or fails an invocation on AWS too. Anything else is a bug, and reaches the test.
-INVOCATION_FAILURES = (Killed, Contention, *AWS_ERRORS)
+INVOCATION_FAILURES = (Killed, *FAILED_CALL)
 
 _invocation: ContextVar[events.Invocation | None] = ContextVar("earmark_test_invocation", default=None)
 _observed: ContextVar[bool] = ContextVar("earmark_test_observed", default=True)

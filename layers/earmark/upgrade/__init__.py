@@ -1,1 +1,1 @@
-"""All that knows how earlier versions stored things. Format 1 is 0.1.0's, and format 2 is 0.2.0's."""
+"""Reads earlier journals, events and messages. Format 1 is 0.1.0's, and format 2 is 0.2.0's."""

@@ -15,7 +15,6 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from earmark.core import bounds
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.messaging.batches import Record
 from earmark.replay.endings import Ending, Interrupted
@@ -23,7 +22,7 @@ from earmark.replay.replay import Replay
 from earmark.runs import entries, transitions
 from earmark.runs.heads import Head
 from earmark.runtime import Runtime
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 from earmark.values import failures, jsontext
 
 _MOST_KILLS = 3
@@ -55,7 +54,7 @@ def execute_counting_crashes(replay: Replay, wake: Record, execute: Callable[[],
 
     def look() -> None:
         in_own_code = not (replay.branch.busy or replay.scheduler.halt)
-        with suppress(*AWS_ERRORS, Contention):
+        with suppress(*FAILED_CALL):
             transitions.note_hang(blank, note, caught_hanging if in_own_code else note, _line_of(thread))
 
     last_look = rt.threads.reminder(max(0, rt.deadline.remaining_ms - _LAST_LOOK_MS), look)
@@ -70,7 +69,7 @@ def clear_note(head: Head) -> bool:
     try:
         if head.replay_note is not None:
             transitions.forget_replay(head)
-    except (*AWS_ERRORS, Contention):
+    except FAILED_CALL:
         return False
     return True
 

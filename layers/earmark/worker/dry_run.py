@@ -2,8 +2,8 @@
 
 A dry run has *stand-ins* for what it cannot know: a task's token, and what an export has masked. An argument
 that depends on one cannot be compared. Most hold its text. If there is a problem all the same, the run is
-replayed with two sets of stand-ins, and whatever differs between the two is excused. An export that has masks
-has no digests of arguments, so of those only the names are compared.
+replayed with two sets of stand-ins, and whatever differs between the two is left uncompared. An export that
+has masks has no digests of arguments, so of those only the names are compared.
 """
 
 from collections.abc import Callable, Container, Iterator
@@ -47,9 +47,9 @@ from earmark.values.masking import STAND_INS
 T = TypeVar("T")
 
 _Source = RunSnapshot | Export | Replay
-_Place = tuple[str, str]
+_ArgumentId = tuple[str, str]
 """An operation's identity, and the name of an argument."""
-_OUTPUT: _Place = ("", "output")
+_OUTPUT: _ArgumentId = ("", "output")
 _QUOTED_CHARACTERS = 60
 _MASKS_MAY_MATTER = " The export has masked secrets. If the code depends on one, export it with them."
 _NO_DIGESTS = "The export has masked secrets, so arguments were not compared. For that, export it with them."
@@ -72,11 +72,11 @@ def follow(catalog: Catalog, source: _Source) -> Verdict:
     verdict = first.judge()
     if not (first.has_stand_ins and (verdict.interruption or verdict.other_ending)):
         return verdict
-    one, other = probes = [_DryRun(catalog, source, stand_ins=which, excused=None) for which in (0, 1)]
+    one, other = probes = [_DryRun(catalog, source, stand_ins=which, ignored=None) for which in (0, 1)]
     for probe in probes:
         probe.judge()
     dependent = {place for place, digest in one.seen.items() if other.seen.get(place) != digest}
-    return _DryRun(catalog, source, excused=dependent).judge() if dependent else verdict
+    return _DryRun(catalog, source, ignored=dependent).judge() if dependent else verdict
 
 
 class _DryRun(Replay):
@@ -86,9 +86,9 @@ class _DryRun(Replay):
         source: _Source,
         *,
         stand_ins: int = 0,
-        excused: Container[_Place] | None = (),
+        ignored: Container[_ArgumentId] | None = (),
     ) -> None:
-        """With None, every argument is excused."""
+        """With None, every argument is left uncompared."""
         self._masks: Masks = {}
         history: History
         if isinstance(source, Export):
@@ -97,10 +97,10 @@ class _DryRun(Replay):
             history = _as_known_to(source)
         else:
             history = snapshots.history_of(source)
-        self.seen: dict[_Place, str] = {}
+        self.seen: dict[_ArgumentId, str] = {}
         """Digests of what the code has made, once it has had a stand-in."""
         self.has_stand_ins = bool(self._masks)
-        self._stand_in, self._excused = STAND_INS[stand_ins], excused
+        self._stand_in, self._ignored = STAND_INS[stand_ins], ignored
         self._recorded = history.journal.length
         self._branches: dict[str, Branch] = {}
         self._found: list[Site] = []
@@ -153,11 +153,13 @@ class _DryRun(Replay):
         return super().find(site, optional=optional)
 
     def match(self, site: Site, make: Callable[[], Arguments]) -> Arguments:
-        def with_excuses() -> Arguments:
+        def comparable() -> Arguments:
             arguments = make()
             given = arguments.given.items() if self.has_stand_ins else ()
-            excused = {name for name, (data, _) in given if self._excuses((site.identity, name), data)}
-            arguments.excused = excused | (self._without_digests(site) & arguments.given.keys())
+            uncompared = {
+                name for name, (data, _) in given if self._is_uncomparable((site.identity, name), data)
+            }
+            arguments.uncompared = uncompared | (self._without_digests(site) & arguments.given.keys())
             return arguments
 
         # Only the journal can say that a retry did this again with a task's new id or token.
@@ -169,13 +171,13 @@ class _DryRun(Replay):
         ):
             site.key = key_after(site.key)
             self.find(site)
-        arguments = super().match(site, with_excuses)
+        arguments = super().match(site, comparable)
         is_unrecorded = self._masks and site.operation and site.operation.opening.arguments is None
         if self._without_digests(site) or (is_unrecorded and arguments.given):
             self._uncompared[_NO_DIGESTS] = None
         elif (
             site.operation
-            and arguments.excused
+            and arguments.uncompared
             and (names := arguments.differing(site.operation)) is not None
         ):
             which = ", ".join(map(repr, names)) or "arguments"
@@ -293,9 +295,9 @@ class _DryRun(Replay):
         try:
             codec.decode(self.history.load(stored))
         except Invalid as refusal:
-            places = [set(map(str, mistake["location"])) for mistake in refusal.errors]
+            locations = [set(map(str, mistake["location"])) for mistake in refusal.errors]
             fields = self._masks[stored]
-            if fields is None or (places and all(not place or place & fields for place in places)):
+            if fields is None or (locations and all(not each or each & fields for each in locations)):
                 self._gaps[f"{what} does not validate with its secrets masked. {refusal.detail}"] = None
                 return True
         return False
@@ -320,23 +322,23 @@ class _DryRun(Replay):
 
     def _other_output(self, recorded: Encoded, output: Encoded) -> str | None:
         """They are compared as people see them, and then as values, in which a set has no order."""
-        is_excused = self.has_stand_ins and self._excuses(_OUTPUT, output.shown)
+        is_uncomparable = self.has_stand_ins and self._is_uncomparable(_OUTPUT, output.shown)
         if jsontext.digest(recorded.json) == jsontext.digest(output.json):
             return None
         codec = self.catalog.workflows[self.head.workflow].output
         with suppress(Exception):  # The type may have changed, or its values may have no `==`.
             if codec.decode(Encoded(recorded.json)) == codec.decode(Encoded(output.json)):
                 return None
-        if is_excused:
+        if is_uncomparable:
             self._note_stand_in("The workflow returns an output")
             return None
         path, then, now = _difference(recorded.shown, output.shown)
         at = f" at {'.'.join(path)}" if path else ""
         return bounds.printable(f"The run returned {then}{at}, and this code returns {now}.")
 
-    def _excuses(self, place: _Place, data: Any) -> bool:
-        self.seen[place] = jsontext.digest(data)
-        return self._excused is None or place in self._excused or self._stand_in in repr(data)
+    def _is_uncomparable(self, argument: _ArgumentId, data: Any) -> bool:
+        self.seen[argument] = jsontext.digest(data)
+        return self._ignored is None or argument in self._ignored or self._stand_in in repr(data)
 
     def _note_stand_in(self, what: str) -> None:
         source = "a masked secret or a task's token" if self._masks else "a task's token"

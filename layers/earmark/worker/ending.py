@@ -128,12 +128,21 @@ def _end(rt: Runtime, replay: Replay, ended: Finished | Faulted | WasCancelled) 
             state, told, outcome = RunState.CANCELLED, announcing.of_state(rt, head, RunState.CANCELLED), []
     told += announcing.of_unread_faults(rt, history, but=redone)
     writer.record_interventions()
-    is_only_head = history.is_only_head and not (told or children.may_have_link(head) or writer.has_streamed)
-    is_only_head = is_only_head and not any(each.needs_a_row for each in history.journal.operations.values())
-    is_only_head = is_only_head and head.epoch == 0 and not history.log.outgrows_head(writer.unwritten)
+    is_only_head = not told and _ends_as_one_row(replay)
     outcome += [Head.has_progress.set(True)] if replay.reporter and replay.reporter.has_report else []
     outcome += transitions.ending(rt, head, state, is_only_head=is_only_head)
     writer.conclude(rt, outcome, told, nearly_last=True)
+
+
+def _ends_as_one_row(replay: Replay) -> bool:
+    head, history, writer = replay.head, replay.history, replay.writer
+    return (
+        history.is_only_head
+        and head.epoch == 0
+        and not (children.may_have_link(head) or writer.has_streamed)
+        and not any(each.needs_a_row for each in history.journal.operations.values())
+        and not history.log.outgrows_head(writer.unwritten)
+    )
 
 
 def _close_all(rt: Runtime, replay: Replay, *, keep_detached: bool) -> Collection[Operation]:

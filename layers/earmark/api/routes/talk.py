@@ -22,7 +22,7 @@ from earmark.runs import heads, run_tokens, streams
 from earmark.runs.heads import Head
 from earmark.runtime import Runtime
 from earmark.storage import payloads
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 from earmark.tenants.api_keys import Permission
 
 routes = Routes("Requests and streams")
@@ -165,7 +165,7 @@ def _awaited(request: Request, reply: replies.Reply, seconds: float) -> RequestS
             replies.close_if_run_has_ended(rt, reply)
 
     if reply.is_pending:
-        with suppress(*AWS_ERRORS, Contention):
+        with suppress(*FAILED_CALL):
             replies.close_if_run_has_ended(rt, reply)
     waiting.until(request, lambda: not reply.is_pending, read_again, seconds)
     return _status(rt, replies.get(rt, reply.tenant, reply.id) if reply.vanished else reply)

@@ -19,7 +19,7 @@ from earmark.core.clock import SECOND
 from earmark.core.errors import Conflict, Refusal, Unavailable
 from earmark.declarations.providers import CALLBACK_PATH, OAuthProvider
 from earmark.runtime import Runtime
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL, Contention
 from earmark.tenants import closed_ids
 
 # A redirect without a code, by outcome. The provider's own text is never shown.
@@ -139,7 +139,7 @@ class Flow:
         """Remember how the flow ended. If that fails, only a reload of the page is less precise."""
         unspent = Authorization.used.is_in(False)
         is_ours_to_say = Authorization.outcome.does_not_exist() if self.pending.used else unspent
-        with suppress(*AWS_ERRORS, Contention):
+        with suppress(*FAILED_CALL):
             if not self.rt.deadline.near:
                 self.pending.amend([Authorization.outcome.set(outcome)], is_ours_to_say)
         self.pending.outcome = outcome
@@ -168,7 +168,7 @@ def _store(
         # The code is spent. The rest of the time is for revoking what could not be stored.
         if row := changes.retry_until(rt.deadline.share(3 / 4), store):
             return row
-    except (*AWS_ERRORS, Contention) as error:
+    except FAILED_CALL as error:
         telemetry.log_failure("issued tokens could not be stored", error)
         with suppress(*AWS_ERRORS):
             if row := connecting.find_holder(address, secrets):

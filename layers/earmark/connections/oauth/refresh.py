@@ -26,11 +26,10 @@ from earmark.connections.records import (
 )
 from earmark.connections.vault import encryption
 from earmark.connections.vault.encryption import Secrets
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.declarations.providers import OAuthProvider
 from earmark.runtime import Runtime
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 
 
 def refresh(rt: Runtime, row: ConnectionRow, *, force: bool = False) -> CandidateOutcome:
@@ -124,7 +123,7 @@ class _Refresh:
         try:
             if not changes.revise(rt, row, self._start_call):
                 return CandidateOutcome.LOST_RACE
-        except (*AWS_ERRORS, Contention):
+        except FAILED_CALL:
             # The write may have landed. Only this holder knows that no call followed it.
             return self._fail(Failure(Code.VAULT_UNAVAILABLE))
 

@@ -10,10 +10,9 @@ from earmark.connections.reconciler import candidates, environments
 from earmark.connections.reconciler.candidates import Endpoint, Refused
 from earmark.connections.reconciler.environments import EnvironmentRow
 from earmark.connections.records import CandidateOutcome, ConnectionRow, Need, VaultRow
-from earmark.core.aws import AWS_ERRORS
 from earmark.runtime import Runtime
 from earmark.storage.due import Hit
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 
 
 class Tally:
@@ -126,7 +125,7 @@ def _read_due(rt: Runtime, hits: list[Hit], tally: Tally) -> Iterator[Connection
 def _read(hits: list[Hit], tally: Tally) -> list[VaultRow]:
     try:
         return VaultRow.find_many([(hit.pk, hit.sk) for hit in hits], ConnectionRow, VaultRow)
-    except (*AWS_ERRORS, Contention):
+    except FAILED_CALL:
         raise
     except Exception:
         # Bisect, so that a row that is damaged or from a later version does not fail the whole batch.

@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import count
 from typing import Protocol
 
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.clock import SECOND
 from earmark.core.threads import Cancellable, Inbox
 from earmark.replay.attempts.attempt import Attempt
@@ -15,7 +14,7 @@ from earmark.replay.endings import Halt
 from earmark.replay.writer import SLOW_MS, Writer
 from earmark.runs.journal import Operation
 from earmark.runtime import Runtime
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 
 # Lambda allows a process 1,024 threads and as many open files.
 _MOST_UNDER_WAY = 500
@@ -29,7 +28,7 @@ class Step(Protocol):
     resume_at: int | None
 
     @property
-    def keeps_its_place(self) -> bool: ...
+    def holds_back_later_outcomes(self) -> bool: ...
 
     @property
     def awaited_limits(self) -> list[str | None]: ...
@@ -87,7 +86,9 @@ class Pool:
         """No operation from before this position gets its outcome, until the inserted steps have theirs."""
         if not self._inserted:
             return 0
-        return max((step.operation.position for step in self._inserted if step.keeps_its_place), default=0)
+        return max(
+            (step.operation.position for step in self._inserted if step.holds_back_later_outcomes), default=0
+        )
 
     def add(self, step: Step, *, inserted: bool) -> None:
         self.unfinished[step] = None
@@ -224,7 +225,7 @@ class Pool:
         """The replay's thread is inside the step, so the alarm's thread may use the replay meanwhile."""
 
         def show_running() -> None:
-            with suppress(*AWS_ERRORS, Contention, Halt):
+            with suppress(*FAILED_CALL, Halt):
                 step.note_running(rt)
                 self._writer.commit(rt)
 

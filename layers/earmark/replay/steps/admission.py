@@ -10,7 +10,6 @@ from typing import Any
 
 from earmark import telemetry
 from earmark.bookmarks import bookmark
-from earmark.core.aws import AWS_ERRORS
 from earmark.core.errors import Invalid
 from earmark.declarations import limits
 from earmark.declarations.catalog import StepSpec
@@ -23,7 +22,7 @@ from earmark.replay.writer import SLOW_MS
 from earmark.runs import entries
 from earmark.runs.journal import Operation
 from earmark.runtime import Runtime
-from earmark.storage.rows import Contention
+from earmark.storage.rows import FAILED_CALL
 
 
 @dataclass
@@ -135,7 +134,7 @@ class Admission:
             try:
                 claims.give_back(rt, claim, asker.holder.is_the_same)
                 self._replay.waits.reload_claimants(claim.places.offered_to())
-            except (*AWS_ERRORS, Contention) as error:
+            except FAILED_CALL as error:
                 telemetry.log_failure("a place was not given back, and is left to a sweep", error)
         if held:
             self._replay.pool.ask_again()

@@ -152,8 +152,8 @@ class StepFuture(OperationFuture):
             replay.once_closed(self._after, lambda: None if operation.closed else self._enter(Phase.READY))
 
     @property
-    def keeps_its_place(self) -> bool:
-        """An inserted step gives it up where it could otherwise wait for its own run for ever."""
+    def holds_back_later_outcomes(self) -> bool:
+        """An inserted step does, except where it could otherwise wait for its own run for ever."""
         replay, cancelling = self.replay, self.replay.head.cancellation
         if self._awaited_holds:
             return False

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
-from earmark.values.codec.shapes import Schema
+from earmark.values.codec.core_nodes import Schema
 
 _INNER = (
     *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "extras_keys_schema"),

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 from pydantic_core import CoreConfig, SchemaSerializer, SchemaValidator, core_schema, to_json
 
-Schema = Any
-"""One node of a core schema."""
+from earmark.values.codec.core_nodes import Schema, alias_paths, is_pydantics, nodes_of, traits
 
 _ANY: Schema = {"type": "any"}
 _RESHAPING = ("function-before", "function-wrap")
@@ -86,7 +85,7 @@ class Shape:
     def has_validator(self) -> bool:
         """Of the app's, and other than a record's own, which is the one with a `ref`."""
         nodes = [node for node in self.layers if node["type"].startswith("function-") and "ref" not in node]
-        return not all(_is_pydantics(node["function"]["function"]) for node in nodes)
+        return not all(is_pydantics(node["function"]["function"]) for node in nodes)
 
     @cached_property
     def takes_items(self) -> bool:
@@ -142,7 +141,7 @@ class Shape:
     @cached_property
     def looks_at_other_fields(self) -> bool:
         """Whether a validator in it may ask for the other fields of the record that this position is in."""
-        nodes = _nodes(self._schemas, within_records=False)
+        nodes = nodes_of(self._schemas, within_records=False)
         return any(node.get("type") == "with-info" for node in nodes)
 
     @cached_property
@@ -172,18 +171,18 @@ class Shape:
 
     @cached_property
     def takes_secret(self) -> bool:
-        return any("secret" in _tags(node) for node in self.layers)
+        return any("secret" in traits(node) for node in self.layers)
 
     @cached_property
     def node_types(self) -> set[str]:
         """The types of all nodes at any depth, so that a walk with nothing to find can be skipped."""
-        return {name for node in self._every_node for name in _tags(node)}
+        return {name for node in self._every_node for name in traits(node)}
 
     @cached_property
     def former_names(self) -> set[str | int]:
         """Every key, at any depth, that a field is read from by an alias."""
-        aliases = (node["validation_alias"] for node in self._every_node if "alias" in _tags(node))
-        return {key for alias in aliases for path in _paths(alias) for key in path[:1]}
+        aliases = (node["validation_alias"] for node in self._every_node if "alias" in traits(node))
+        return {key for alias in aliases for path in alias_paths(alias) for key in path[:1]}
 
     @cached_property
     def field_names(self) -> list[str]:
@@ -206,11 +205,11 @@ class Shape:
             for fields in (owner["fields"] for owner in owners)
             for pair in (fields.items() if isinstance(fields, dict) else [(f["name"], f) for f in fields])
         )
-        return {name for name, node in named if "excluded" in _tags(node)}
+        return {name for name, node in named if "excluded" in traits(node)}
 
     @cached_property
     def _every_node(self) -> list[Schema]:
-        return list(_nodes([self._schemas, list(self.definitions.values())]))
+        return list(nodes_of([self._schemas, list(self.definitions.values())]))
 
     def fields(self, member: Schema) -> dict[str, Field]:
         key = ("fields", id(member))
@@ -433,43 +432,7 @@ def of_class(cls: Any) -> Shape:
 
 
 def _field(name: str, node: Schema, by_name: bool) -> Field:
-    paths = _paths(node.get("validation_alias") or name)
+    paths = alias_paths(node.get("validation_alias") or name)
     return Field(
         name, node["schema"], [[name], *paths] if by_name else paths, node.get("serialization_alias") or name
     )
-
-
-def _is_pydantics(function: Any) -> bool:
-    module = getattr(getattr(function, "func", function), "__module__", None) or ""
-    return module.partition(".")[0] == "pydantic"
-
-
-def _paths(alias: Any) -> list[list[str | int]]:
-    return [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
-
-
-def _nodes(tree: Any, *, within_records: bool = True) -> Iterator[Schema]:
-    pending = [tree]
-    while pending:
-        if isinstance(node := pending.pop(), list | tuple):
-            pending += node
-        elif isinstance(node, dict) and (within_records or "ref" not in node):
-            yield node
-            pending += node.values()
-
-
-def _tags(node: Schema) -> Iterator[str]:
-    if node.get("serialization_exclude") is True:
-        yield "excluded"
-    if isinstance(node.get("type"), str):
-        yield node["type"]
-        if "validation_alias" in node:
-            yield "alias"
-        if "serialization_alias" in node:
-            yield "written-alias"
-    if node.get("type") == "json-or-python":  # The schema of Secret[T] does not name its class.
-        writer = node.get("serialization", {}).get("function")
-        if _is_pydantics(writer) and "secret" in getattr(writer, "__qualname__", "").lower():
-            yield "secret"
-    if node.get("extra_fields_behavior") == "allow":
-        yield "extra"

@@ -15,7 +15,8 @@ from pydantic_core import (
 )
 
 from earmark.values.codec import mistakes, parts
-from earmark.values.codec.shapes import Schema, Shape
+from earmark.values.codec.core_nodes import Schema
+from earmark.values.codec.shapes import Shape
 
 Path = tuple[Any, ...]
 Read = Callable[[SchemaValidator], Any]

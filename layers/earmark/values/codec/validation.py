@@ -9,8 +9,9 @@ from pydantic import TypeAdapter
 from pydantic_core import PydanticKnownError, SchemaSerializer, SchemaValidator, core_schema
 
 from earmark.values.codec import dates, parts, rewriting, shapes, unions
+from earmark.values.codec.core_nodes import Schema
 from earmark.values.codec.rewriting import Inside, Rule
-from earmark.values.codec.shapes import Schema, Shape
+from earmark.values.codec.shapes import Shape
 
 _LARGE_BYTES = 16 * 1024
 _LARGE_ITEMS = 2000
