@@ -24,12 +24,22 @@ from earmark.devtools.interception import Interceptor, Send, intercept
 from earmark.devtools.origin import install_command
 from earmark.devtools.provision import provision
 from earmark.testing.frames import with_room
+from earmark.testing.narrowing import Tables, narrowed
 
 Route = Callable[[str, str, dict[str, Any], Callable[[], dict[str, Any]]], dict[str, Any]]
 """Takes a call's service, operation and parameters, and a function that sends it to moto."""
 
 _PREFIX = "earmark-test"
-_ROW_CALLS = ("GetItem", "BatchGetItem", "PutItem", "UpdateItem", "DeleteItem", "Query", "Scan")
+_ROW_CALLS = (
+    "GetItem",
+    "BatchGetItem",
+    "PutItem",
+    "UpdateItem",
+    "DeleteItem",
+    "Query",
+    "Scan",
+    "TransactWriteItems",
+)
 _lock = threading.RLock()
 """moto loses writes under threads."""
 
@@ -76,10 +86,17 @@ def _without_http(operation: str, params: dict[str, Any], send: Send) -> dict[st
     if operation in _ROW_CALLS:
         handler = DynamoHandler()
         handler.body, handler.region, handler.current_account = copied(params), REGION, _account()
-        with _lock, suppress(Exception):
-            reply: dict[str, Any] = copied(getattr(handler, xform_name(operation))().result)
-            return reply
+        with _lock, narrowed(_tables(), operation, params):
+            with suppress(Exception):
+                return dict(copied(getattr(handler, xform_name(operation))().result))
+            return send(operation, params)
     return send(operation, params)
+
+
+def _tables() -> Tables:
+    from moto.dynamodb.models import dynamodb_backends
+
+    return dynamodb_backends[_account()][REGION].tables
 
 
 def _account() -> str:
@@ -127,9 +144,7 @@ def clients() -> tuple[MotoAws, Aws]:
 def fresh_resources() -> dict[str, str]:
     """Empty the tables and the bucket. Returns the environment variables that say where things are."""
     clients()
-    from moto.dynamodb.models import dynamodb_backends
-
-    stored = dynamodb_backends[_account()][REGION].tables
+    stored = _tables()
     names = [f"{_PREFIX}-{table.name}" for table in resources.TABLES]
     if not all(name in stored for name in names):  # The first time, or the user's `mock_aws` has reset moto.
         _provisioned.cache_clear()
@@ -165,11 +180,8 @@ def scan(table_name: str, **options: Any) -> list[dict[str, Any]]:
 
 def delete_expired(now_ms: int) -> None:
     """Delete the rows whose TTL has passed, as DynamoDB does in the end."""
-    from moto.dynamodb.models import dynamodb_backends
-
-    stored = dynamodb_backends[_account()][REGION].tables
     with _lock:
-        for table in (stored[f"{_PREFIX}-{declared.name}"] for declared in resources.TABLES):
+        for table in (_tables()[f"{_PREFIX}-{declared.name}"] for declared in resources.TABLES):
             for item in list(table.all_items()):
                 ttl = item.attrs.get(resources.TTL_ATTRIBUTE)
                 if ttl is not None and ttl.is_number() and int(ttl.value) * SECOND <= now_ms:
