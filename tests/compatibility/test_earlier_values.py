@@ -16,7 +16,7 @@ from tests.compatibility import archive, frozen_app
 RELEASED = archive.FOLDER / "0.2.0.jsonl"
 
 
-@pytest.mark.parametrize("path", [RELEASED, archive.UNRELEASED], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [RELEASED, archive.FOLDER / "0.3.0.jsonl"], ids=lambda path: path.stem)
 def test_a_snapshot_is_replayed_where_there_are_no_tables(path, monkeypatch):
     with archive.opened(path, with_messages=False) as (system, _):
         runs = [run["id"] for run in system.items("/workflow-instances", status="Running")]
