@@ -16,7 +16,7 @@ unexport AWS_PROFILE AWS_SESSION_TOKEN
 # Without cached bytecode, every process that a test or the demo starts compiles its libraries anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: simulate mutations install demo test test-processes lint format pin
+.PHONY: simulate mutations install demo test test-large test-processes lint format pin
 
 install: $(READY)
 
@@ -29,13 +29,18 @@ $(READY): pyproject.toml requirements.txt
 demo: $(READY)
 	$(BIN)/earmark demo
 
-# The suites that need a browser, Node or the local runner's processes. `make test` runs all the others.
+# The suites that need a browser, Node or the local runner's processes.
 # They are listed by path, since pytest imports a module even if a marker then deselects its tests.
 PROCESS_TESTS := tests/cli/test_manual.py tests/console/browser tests/local \
 	$(filter-out tests/infra/test_grants.py,$(wildcard tests/infra/test_*.py))
+# The suites that run large or generated cases. `make test` runs all that are in neither list.
+LARGE_TESTS := tests/budgets tests/programs
 
 test: $(READY)
-	$(BIN)/pytest -n auto --dist worksteal $(addprefix --ignore=,$(PROCESS_TESTS))
+	$(BIN)/pytest -n auto --dist worksteal $(addprefix --ignore=,$(PROCESS_TESTS) $(LARGE_TESTS))
+
+test-large: $(READY)
+	$(BIN)/pytest -n auto --dist worksteal $(LARGE_TESTS)
 
 # One worker takes a whole file, so that its browser, emulator or stack is set up once.
 test-processes: $(READY)

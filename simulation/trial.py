@@ -10,10 +10,12 @@ import json
 import sys
 from collections.abc import Generator
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 import pytest
 
+from earmark.testing import System
 from simulation.logs import EXPECTED_ERRORS
 from simulation.recorder import GUARANTEES
 from simulation.scenarios import BY_NAME
@@ -58,8 +60,9 @@ class _Watcher:
             return (yield)
         except Exception as error:
             # The handlers log what they catch, so a crash in one may show only as a failed assertion.
-            system: Any = item.funcargs.get("system") or item.funcargs["rig"]
-            crashes = {line.get("error_type") for line in system.logs} - EXPECTED_ERRORS - {None}
+            in_scope = (each for frame, _ in walk_tb(error.__traceback__) for each in frame.f_locals.values())
+            logs = (line for each in in_scope if isinstance(each, System) for line in each.logs)
+            crashes = {line.get("error_type") for line in logs} - EXPECTED_ERRORS - {None}
             what = f"a handler raised {min(crashes)}" if crashes else f"{type(error).__name__}: {error}"
             self.failures.append(
                 Failure(item.nodeid, what, isinstance(error, AssertionError) and not crashes)
