@@ -109,7 +109,8 @@ def herding(client: Client) -> None:
     with _troubled(world, lose_pages_sent_ahead):
         client.sleep_until(world.plan.faults_end_ms - MINUTE)
         runs = [client.start(napper, client.job(f"/{n}"), f"{client.name}-{n}") for n in range(_HERD)]
-        client.wait_until("every timer", lambda: all(run.head.wake_at for run in runs))
+        # A delayed wake may begin one run only after the others have ended.
+        client.wait_until("every timer", lambda: all(run.opened(entries.Timer) for run in runs))
         runs.sort(key=lambda run: run.head.wake_at or 0)
         with _troubled(world, kill_on_firing):
             world.loop.pause(_NAP_SECONDS * SECOND)

@@ -29,7 +29,13 @@ def clean_up(client: Client) -> None:
     seen: set[str] = set()
 
     def letters() -> list[DeadLetter]:
-        return [letter for pk, letter in ledger.letters.items() if pk not in seen]
+        unseen = (letter for pk, letter in ledger.letters.items() if pk not in seen)
+        return [letter for letter in unseen if letter.reason != "RunEnded" or is_retried(letter)]
+
+    def is_retried(signal: DeadLetter) -> bool:
+        """Whether it is that of a run that signalled itself, faulted, and now goes on."""
+        heads = (run.head for run in ledger.runs if run.head.retries and not run.ended)
+        return any((head.tenant, head.id) == (signal.tenant, signal.instance_id) for head in heads)
 
     def abandoned_children() -> list[Run]:
         """Running children whose start was reported as failed, so that their parent will not cancel them."""
@@ -83,8 +89,6 @@ def retry_interrupted(client: Client) -> None:
 def _is_worth_replaying(world: World, letter: DeadLetter) -> bool:
     poison = letter.source == "queue" and world.ledger.load(letter.pk, letter.content)["body"] == POISON
     cannot_succeed = (
-        poison
-        or letter.tenant == HUNG_TENANT
-        or letter.reason in ("RunEnded", "RunPurged", "ChildEnding", "NotFound")
+        poison or letter.tenant == HUNG_TENANT or letter.reason in ("RunPurged", "ChildEnding", "NotFound")
     )
     return letter.source != "event" and not cannot_succeed

@@ -246,6 +246,28 @@ def test_a_signal_that_its_run_never_takes_is_not_dropped_silently(system):
     assert sorted(letter["reason"] for letter in system.dead_letters()) == ["Expired", *["RunEnded"] * 3]
 
 
+is_broken = [True]
+
+
+@app.workflow
+def brittle(ctx: Context):
+    if is_broken[0]:
+        raise ValueError("A bad deploy.")
+    return [ctx.event("ping").result() for _ in range(3)]
+
+
+def test_signals_that_came_while_a_run_was_faulted_can_be_replayed_after_its_retry(system):
+    is_broken[0] = True
+    run = system.start(brittle)
+    system.start(signals, run)
+    is_broken[0] = False
+    system.retry(run)
+    for letter in system.dead_letters():
+        system.client().replay_dead_letter(letter["id"])
+    system.settle()
+    assert (sorted(system.output(run)), system.dead_letters()) == ([0, 1, 2], [])
+
+
 def test_a_broadcast_too_large_for_one_invocation_goes_on_in_others(system):
     runs = [system.start(waits, None) for _ in range(8)]
 

@@ -79,7 +79,8 @@ class BaseContext:
     def signal(self, instance_id: str, name: str, payload: Any = None) -> None:
         """Send an event to one run of this tenant. It is kept until that run waits for it.
 
-        If the run ends first it becomes a dead letter. After a fault it waits out `event_ttl`, for a retry.
+        It becomes a dead letter if the run has ended, or ends without it. One that was kept before a fault
+        first waits out `event_ttl`, for a retry.
         """
         with self._replay:
             self._calls.send.signal(self._replay, instance_id, name, payload)
