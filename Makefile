@@ -62,7 +62,7 @@ format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-# BENCH names some of them, as in `make bench BENCH="budgets cold-start"`. docs/performance.md has the list.
+# BENCH names some of them, as in `make bench BENCH="budgets cold-start"`. benchmarks/__main__.py has the list.
 .PHONY: bench
 bench: $(READY) $(if $(filter peers,$(or $(filter-out --%,$(BENCH)),peers)),.venv-peers/installed)
 	$(BIN)/python -m benchmarks $(BENCH)
