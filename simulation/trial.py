@@ -62,7 +62,7 @@ class _Watcher:
             # The handlers log what they catch, so a crash in one may show only as a failed assertion.
             in_scope = (each for frame, _ in walk_tb(error.__traceback__) for each in frame.f_locals.values())
             logs = (line for each in in_scope if isinstance(each, System) for line in each.logs)
-            crashes = {line.get("error_type") for line in logs} - EXPECTED_ERRORS - {None}
+            crashes = {line["error_type"] for line in logs if line.get("error_type")} - EXPECTED_ERRORS
             what = f"a handler raised {min(crashes)}" if crashes else f"{type(error).__name__}: {error}"
             self.failures.append(
                 Failure(item.nodeid, what, isinstance(error, AssertionError) and not crashes)

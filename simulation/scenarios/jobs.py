@@ -111,7 +111,7 @@ def herding(client: Client) -> None:
         runs = [client.start(napper, client.job(f"/{n}"), f"{client.name}-{n}") for n in range(_HERD)]
         # A delayed wake may begin one run only after the others have ended.
         client.wait_until("every timer", lambda: all(run.opened(entries.Timer) for run in runs))
-        runs.sort(key=lambda run: run.head.wake_at or 0)
+        runs.sort(key=lambda run: (fired(run), run.head.wake_at or 0))
         with _troubled(world, kill_on_firing):
             world.loop.pause(_NAP_SECONDS * SECOND)
             _expect_soon(client, lambda: all(map(fired, runs[1:])), "the killer's neighbours have not fired")

@@ -17,9 +17,6 @@ from earmark.core.errors import Abort
 from earmark.declarations.catalog import RequestKind, TaskKind
 from earmark.declarations.limits import Key, Limit
 
-if TYPE_CHECKING:
-    pass
-
 A = ParamSpec("A")
 P = TypeVar("P")
 R = TypeVar("R")

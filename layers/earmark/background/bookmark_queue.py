@@ -41,7 +41,7 @@ def run(rt: Runtime) -> dict[str, float]:
         return _resend(rt, row, woken, grace_ms)
 
     resumes = Sweep(Lane.RESUME, (Head, Bookmark), "bookmarks", resume, _waiting_since, spreads=False)
-    tick.sweep(share(1 / 3), resumes, batch_size=size, grace_ms=grace_ms, select=backlogs.not_deferred(rt))
+    tick.sweep(share(1 / 3), resumes, batch_size=size, grace_ms=grace_ms, select=backlogs.not_set_aside(rt))
     tick.sweep(share(1 / 3), TIMERS, batch_size=size)
     with tick.containing():
         timers.look_ahead(share(1 / 2))

@@ -162,10 +162,7 @@ def _offer(rt: Runtime, places: Places, terms: Terms, line: str, waiter: Waiter)
         until = rt.now() + _SHARED_OFFER_MS if places.is_shared else 0
         tenant, joining = waiter.tenant_id, waiter.write_id or ""
         holder = Holder(waiter.claimant, Use.OFFER, waiter.since, until, joining, tenant or "", waiter.units)
-        move, (soon, as_due) = (
-            rules.predecessor_of(places, terms, holder, line),
-            places.due_by(rt.resend_at()),
-        )
+        move, (soon, as_due) = rules.place_for(places, terms, holder, line), places.due_by(rt.resend_at())
         served = [
             Places.last_activity_at.set(rt.now()),
             assign(Places.last_served, tenant),

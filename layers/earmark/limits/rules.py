@@ -48,17 +48,17 @@ def admit(
         return offer._replace(new=offer.old[:-1] + ((holder,) if terms.concurrency else ()))
     if line in places.lines and not is_first:
         return None
-    return predecessor_of(places, terms, holder, line) if terms.concurrency else Move()
+    return place_for(places, terms, holder, line) if terms.concurrency else Move()
 
 
 def reserve(places: Places, terms: Terms, reservation: Holder, line: str) -> Move | None:
     """How one that is admitted here keeps the place for later."""
     if offer := offer_to(places, reservation.claimant):
         return offer._replace(new=(*offer.old[:-1], reservation))
-    return predecessor_of(places, terms, reservation, line)
+    return place_for(places, terms, reservation, line)
 
 
-def predecessor_of(places: Places, terms: Terms, holder: Holder, line: str) -> Move | None:
+def place_for(places: Places, terms: Terms, holder: Holder, line: str) -> Move | None:
     """A place that is free for this line: a new one, or its lender's."""
     stacks = places.stacks
     if line != MAIN_LINE:
@@ -106,7 +106,7 @@ def _after_offers(places: Places, terms: Terms, now_ms: int) -> Pace:
 
 
 def _is_free(places: Places, terms: Terms, line: str) -> bool:
-    return predecessor_of(places, terms, Holder("", Use.OFFER, 0), line) is not None
+    return place_for(places, terms, Holder("", Use.OFFER, 0), line) is not None
 
 
 def _is_paused(places: Places, terms: Terms, now_ms: int) -> bool:

@@ -81,7 +81,7 @@ class _Memory:
         return fed_until < position and sent_at + LATE_MS <= read_at
 
 
-def defer(rt: Runtime, wake: Wake, record: Record) -> bool:
+def set_aside(rt: Runtime, wake: Wake, record: Record) -> bool:
     """Whether to drop this wake, because its tenant's backlog will send it again."""
     late = rt.now() - record.sent_at >= (_FED_LATE_MS if wake.fed else LATE_MS)
     memory = _memory(rt)
@@ -152,7 +152,7 @@ def feed(rt: Runtime, message: Feed) -> None:
         _send_feed(rt, backlog)
 
 
-def not_deferred(rt: Runtime) -> Callable[[str, list[Hit]], list[Hit]]:
+def not_set_aside(rt: Runtime) -> Callable[[str, list[Hit]], list[Hit]]:
     """For one tick's resending: gives those of a tenant's overdue needs that its backlog will not see to."""
     backlogs: dict[str, Backlog | None] = {}
 

@@ -6,7 +6,7 @@ This uses internals of moto, so pyproject.toml caps its version.
 import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -86,7 +86,9 @@ def _without_http(operation: str, params: dict[str, Any], send: Send) -> dict[st
     if operation in _ROW_CALLS:
         handler = DynamoHandler()
         handler.body, handler.region, handler.current_account = copied(params), REGION, _account()
-        with _lock, narrowed(_tables(), operation, params):
+        with _lock, ExitStack() as stack:
+            with suppress(KeyError):  # moto has its own error for a table, an index or a key that is missing.
+                stack.enter_context(narrowed(_tables(), operation, params))
             with suppress(Exception):
                 return dict(copied(getattr(handler, xform_name(operation))().result))
             return send(operation, params)

@@ -53,7 +53,7 @@ def _handle(rt: Runtime, record: batches.Record) -> None:
             backlogs.feed(rt, message)
         elif isinstance(message, Wake):
             with telemetry.bound(request_id=message.request_id, instance_id=heads.instance_id_of(message.pk)):
-                if not (backlogs.defer(rt, message, record) or _is_stale(message)):
+                if not (backlogs.set_aside(rt, message, record) or _is_stale(message)):
                     _resume(rt.serving(message.tenant), message, record)
 
 
