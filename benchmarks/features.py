@@ -139,11 +139,12 @@ def _served(feature: Feature, sizes: list[int], *, meter: bool) -> dict[str, lis
     with Runner(Options(app=_APP, folder=ROOT, tick_seconds=3600, meter=meter)) as runner:
         client = Client(runner.url, runner.key)
 
+        def usage() -> Usage:
+            return sum(list(runner.usage.values()), Usage())
+
         def tried(way: Interface, size: int) -> Trial:
-            usage = lambda: sum(list(runner.usage.values()), Usage())  # noqa: E731
-            feature(
-                trial := Trial(way, client, partial(client.wait, timeout=PATIENCE), time.sleep, usage), size
-            )
+            trial = Trial(way, client, partial(client.wait, timeout=PATIENCE), time.sleep, usage)
+            feature(trial, size)
             return trial
 
         ways = {name: way(runner.url, runner.key) for name, way in _SERVED.items()}

@@ -8,6 +8,7 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCall
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
 from benchmarks import effects
+from benchmarks.agent_app import search
 from earmark import App, AsyncContext, Batch, Context, current_step
 from earmark.pydantic_ai import EarmarkDurability
 
@@ -51,10 +52,6 @@ async def _respond(messages: list[ModelMessage], info: AgentInfo) -> ModelRespon
     turn, turns = len(messages) // 2, int(messages[0].parts[-1].content)
     calls = [ToolCallPart("search", {"page": turn})] * (turn + 1 < turns)
     return ModelResponse([TextPart(effects.text(turn, 300)), *calls])
-
-
-async def search(page: int) -> str:
-    return effects.text(page, 1024)
 
 
 _agent = Agent(FunctionModel(_respond), name="researcher", tools=[search], capabilities=[EarmarkDurability()])

@@ -3,8 +3,6 @@
 from contextvars import Context as Variables
 from types import SimpleNamespace
 
-import pytest
-
 from earmark import App, Context, current_step
 from earmark.testing import Killed
 
@@ -20,16 +18,6 @@ def speak() -> str:
 @app.workflow
 def speaks(ctx: Context) -> str:
     return ctx.step(speak)
-
-
-question = app.task("question")
-
-
-@app.workflow
-def speaks_between_tasks(ctx: Context) -> None:
-    ctx.task(question).result()
-    ctx.step(speak)
-    ctx.task(question).result()
 
 
 def saying(text):
@@ -68,8 +56,7 @@ def test_a_worker_that_has_been_overtaken_adds_no_chunk(system, rival_worker):
     assert run(system, overtaken, lambda: "silent") == ("silent", [])
 
 
-@pytest.mark.parametrize("workflow", [speaks, speaks_between_tasks])
-def test_a_run_neither_ends_nor_waits_on_the_chunks_of_a_rival(system, rival_worker, workflow):
+def silent_beside_a_dying_rival(rival_worker):
     def silent():
         Variables().run(rival_worker, "run")
         return "silent"
@@ -78,10 +65,24 @@ def test_a_run_neither_ends_nor_waits_on_the_chunks_of_a_rival(system, rival_wor
         saying("lost")
         raise Killed
 
-    now.attempts = [silent, dying]
-    system.start(workflow, instance_id="run")
-    for task in system.tasks():
-        system.complete(task)
+    return [silent, dying]
+
+
+def test_a_run_does_not_end_on_the_chunks_of_a_rival(system, rival_worker):
+    assert run(system, *silent_beside_a_dying_rival(rival_worker)) == ("silent", [])
+
+
+question = app.task("question")
+
+
+@app.workflow
+def speaks_between_tasks(ctx: Context) -> None:
+    ctx.task(question).result()
+    ctx.task(question, ctx.step(speak)).result()
+
+
+def test_a_run_does_not_wait_on_the_chunks_of_a_rival(system, rival_worker):
+    now.attempts = silent_beside_a_dying_rival(rival_worker)
+    system.complete(system.start_and_wait_for_task(speaks_between_tasks, instance_id="run"))
     system.advance(minutes=10)
-    results = [entry["result"] for entry in system.journal("run") if entry["name"] == "speak"]
-    assert (results, system.chunks("run")) == (["silent"], [])
+    assert (system.task("run").payload, system.chunks("run")) == ("silent", [])
